@@ -1,0 +1,48 @@
+"""Real irreducible characters, from the class algebra."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from mechgroup.groups.cayley import Cayley
+
+# The real dimension of the algebra that commutes with an irrep of each kind.
+COMMUTANT_DIM = {"real": 1, "complex": 2, "quaternionic": 4}
+_KIND_BY_INDICATOR = {1: "real", 0: "complex", -1: "quaternionic"}
+
+
+def generic_numbers(*shape: int, stream: int = 0) -> Float[np.ndarray, "..."]:
+    """Fixed numbers with no relations among them. NumPy guarantees RandomState's stream for good."""
+    return np.random.RandomState(stream).uniform(-1, 1, shape)
+
+
+def real_characters(cayley: Cayley) -> list[tuple[str, Float[np.ndarray, " order"]]]:
+    """Each real irrep's kind and character, ordered by dimension and then by falling values.
+
+    The characters are the eigenvectors of convolution with a generic class function. Merging each
+    class with its inverse makes the problem real and symmetric.
+    """
+    merged = np.minimum(cayley.class_index, cayley.class_index[cayley.inverse])
+    _, first, index, sizes = np.unique(merged, return_index=True, return_inverse=True, return_counts=True)
+    root = np.sqrt(sizes)
+
+    def convolution(function: Float[np.ndarray, " order"]) -> Float[torch.Tensor, "class class"]:
+        rows = [np.bincount(index, function[cayley.table[x, cayley.inverse]]) for x in first]
+        return torch.from_numpy(np.stack(rows) * root[:, None] / root)
+
+    one, other = (convolution(function[index]) for function in generic_numbers(2, len(first)))
+    eigenvalues, vectors = torch.linalg.eigh(one)
+    # Close eigenvalues mix their vectors. A second function, which tells them apart, corrects that.
+    mixing = vectors.T @ other @ vectors
+    gap, other_gap = (values - values[:, None] for values in (eigenvalues, mixing.diagonal()))
+    vectors = vectors + vectors @ (mixing * other_gap / (gap**2 + other_gap**2)).fill_diagonal_(0)
+    values = vectors.numpy().T / root * np.sqrt(cayley.order)
+    values *= np.sign(values[:, [index[cayley.identity]]])
+
+    squares = np.bincount(index[cayley.table.diagonal()], minlength=len(first))
+    kinds = [_KIND_BY_INDICATOR[round(indicator)] for indicator in values @ squares / cayley.order]
+    values *= np.sqrt([COMMUTANT_DIM[kind] for kind in kinds])[:, None]
+    values = np.where(np.abs(values - values.round()) < 1e-9, values.round() + 0.0, values)
+
+    ranking = np.lexsort([*-values.round(6).T[::-1], values[:, index[cayley.identity]].round()])
+    return [(kinds[k], values[k][index]) for k in ranking]

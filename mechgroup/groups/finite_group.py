@@ -1,0 +1,183 @@
+"""The Group: a table with labels, which hands out irreps, subgroups and subspaces."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from mechgroup.groups.cayley import Cayley
+from mechgroup.groups.irreps import Irrep, Irreps
+from mechgroup.groups.limits import GroupError, check_order, quoted, unknown_name
+from mechgroup.groups.recognition import structure_name
+from mechgroup.groups.subgroups import Lattice, Subgroup
+from mechgroup.groups.subspace import Subspace, random_subspace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Group:
+    """A finite group. `table[a, b]` is the index of ab. Groups are equal when their tables are.
+
+    >>> G = mg.Group([[0, 1], [1, 0]], labels=["even", "odd"])
+    >>> G, G.irreps.names
+    (Group(C2, order 2), ['trivial', 'sign'])
+    """
+
+    def __init__(self, table: Any, labels: Sequence[object] | None = None, name: str | None = None) -> None:
+        array = _square_of_indices(table)
+        self.order = len(array)
+        self.labels = [str(label) for label in (range(self.order) if labels is None else labels)]
+        if len(self.labels) != self.order:
+            raise GroupError(f"The table has {self.order} rows, but {len(self.labels)} labels were given.")
+        label, count = Counter(self.labels).most_common(1)[0]
+        if count > 1:
+            raise GroupError(f"The label {quoted(label)} is used for {count} elements.")
+        self.cayley = Cayley(array)
+        self.cayley.check_axioms(self.labels)
+        self.table: Int[Tensor, "order order"] = torch.from_numpy(array)
+        self.identity = self.cayley.identity
+        if name is not None:
+            self.name = name
+
+    @cached_property
+    def name(self) -> str:
+        return structure_name(self.cayley) or "unnamed"
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.cayley.table.astype("<i2")).hexdigest()
+
+    @property
+    def inverses(self) -> Int[Tensor, " order"]:
+        return torch.from_numpy(self.cayley.inverse)
+
+    @property
+    def element_orders(self) -> Int[Tensor, " order"]:
+        return torch.from_numpy(self.cayley.element_orders)
+
+    @cached_property
+    def conjugacy_classes(self) -> list[Int[Tensor, " size"]]:
+        index = torch.from_numpy(self.cayley.class_index)
+        return list(index.argsort(stable=True).split(index.bincount().tolist()))
+
+    def index(self, element: str | int) -> int:
+        """The index of the element with this label. An integer is an index already."""
+        if isinstance(element, str) and element in self.labels:
+            return self.labels.index(element)
+        if not isinstance(element, str) and 0 <= element < self.order:
+            return int(element)
+        raise unknown_name("element", element, self.labels)
+
+    @cached_property
+    def irreps(self) -> Irreps:
+        """All real irreps: a list that can also be indexed by name."""
+        return Irreps.of(self)
+
+    def character_table(self) -> "pd.DataFrame":
+        """Real characters: a row per irrep, and a column per class, named after its first element.
+
+        >>> mg.group("C2").character_table().to_numpy().tolist()
+        [[1.0, 1.0], [1.0, -1.0]]
+        """
+        import pandas as pd
+
+        first = [int(members[0]) for members in self.conjugacy_classes]
+        return pd.DataFrame(
+            torch.stack([irrep.character[first] for irrep in self.irreps]).numpy(),
+            index=pd.Index(self.irreps.names, name="irrep"),
+            columns=pd.Index([self.labels[x] for x in first], name="class"),
+        )
+
+    @cached_property
+    def _lattice(self) -> Lattice:
+        return Lattice(self)
+
+    def subgroups(self) -> list[Subgroup]:
+        """Every subgroup, by increasing order, the trivial and the whole group included.
+
+        >>> len(mg.group("S4").subgroups())
+        30
+        """
+        return [subgroup for conjugates in self._lattice.classes for subgroup in conjugates]
+
+    def subgroup_classes(self) -> list[list[Subgroup]]:
+        """The subgroups, gathered into conjugacy classes."""
+        return [list(conjugates) for conjugates in self._lattice.classes]
+
+    def subgroup(self, spec: str | Iterable[str | int]) -> Subgroup:
+        """The subgroup with this name, or the one that these elements generate.
+
+        >>> mg.group("S4").subgroup(["(1,2,3)", "(2,3,4)"])
+        Subgroup(S4: A4, order 12)
+        """
+        if isinstance(spec, str):
+            return self._lattice.named(spec)
+        return self._lattice.with_elements(self.cayley.closure([self.index(x) for x in spec]).nonzero()[0])
+
+    def subspace(
+        self,
+        *irreps: str | Irrep | Iterable[str | Irrep],
+        freq: int | Iterable[int] | None = None,
+        random: int | None = None,
+        seed: int = 0,
+    ) -> Subspace:
+        """The span of these irreps' matrix entries, or a random subspace of rank `random`.
+
+        >>> mg.group("S5").subspace("standard", "sign")
+        Subspace(S5: sign | standard, rank 17 of 120)
+        >>> mg.group("C113").subspace(freq=[14, 35])
+        Subspace(C113: freq_14 | freq_35, rank 4 of 113)
+        """
+        if random is not None:
+            if irreps or freq is not None:
+                raise GroupError("Give irreps or a random rank, not both; join subspaces with `|`.")
+            return random_subspace(self, random, seed)
+        wanted: list[Any] = []
+        for item in irreps:
+            if isinstance(item, str):
+                wanted += item.split("|")
+            else:
+                is_partition = isinstance(item, tuple) and all(isinstance(part, int) for part in item)
+                wanted += [item] if isinstance(item, Irrep) or (is_partition and item) else item
+        if freq is not None:
+            wanted += [f"freq_{k}" for k in np.atleast_1d(list(freq) if isinstance(freq, Iterable) else freq)]
+        return Subspace(self, irreps=[self.irreps.find(name) for name in wanted])
+
+    def __len__(self) -> int:
+        return self.order
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Group) and self.digest == other.digest)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Group({self.name}, order {self.order})"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<p><code>{escape(repr(self))}</code></p>{self.irreps._repr_html_()}"
+
+
+def _square_of_indices(table: Any) -> Int[np.ndarray, "order order"]:
+    check_order(len(table), "This table")
+    try:
+        array = np.asarray(table)
+    except ValueError:
+        raise GroupError("The rows of the table have different lengths.") from None
+    if array.ndim != 2 or array.shape[0] != array.shape[1] or not array.size:
+        raise GroupError(f"A multiplication table is square and not empty; this has shape {array.shape}.")
+    if array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= len(array):
+        raise GroupError(
+            f"Group() takes integers from 0 to {len(array) - 1}. For labelled or 1-based tables use mg.group()."
+        )
+    return np.array(array, dtype=np.int64, order="C")

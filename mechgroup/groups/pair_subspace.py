@@ -1,0 +1,143 @@
+"""Subspaces of the functions on pairs. No pair-by-pair matrix is ever built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import embedding, embedding_bag
+
+from mechgroup.groups.limits import GroupError
+
+if TYPE_CHECKING:
+    from mechgroup.groups.finite_group import Group
+    from mechgroup.groups.subspace import Subspace
+
+ARGUMENTS = ("a", "b", "ab", "a,b")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PairSubspace:
+    """What `Subspace.of` returns: a sum of spaces of functions of a, of b and of ab, or its complement.
+
+    A projection has two halves, so that the table can be visited in pieces: `summarise` adds up over
+    pieces of whole table rows, and `expand` turns the total into the projection of any piece.
+    """
+
+    group: "Group"
+    parts: Mapping[str, "Subspace"]
+    complement: bool = False
+    domain = "pair"
+
+    def __post_init__(self) -> None:
+        for argument, subspace in self.parts.items():
+            if argument not in ARGUMENTS:
+                raise GroupError(f".of() takes one of {ARGUMENTS}, not {argument!r}.")
+            if argument == "a,b" and (subspace.irreps is None or len(self.parts) > 1):
+                raise GroupError("'a,b' is for irreps only, and already holds their functions of a, b and ab.")
+            if len(self.parts) > 1 and 1e-9 < subspace.constant_share < 1 - 1e-9:
+                raise GroupError(f"To be joined, {subspace!r} must hold the constant or be orthogonal to it.")
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return tuple(self.parts)
+
+    @property
+    def name(self) -> str:
+        name = " | ".join(f"({part.name}).of({argument!r})" for argument, part in self.parts.items())
+        return f"~({name})" if self.complement else name
+
+    @property
+    def reads_answer(self) -> bool:
+        """Whether it pools each test pair with the training pairs that have the same product."""
+        return "ab" in self.parts or "a,b" in self.parts
+
+    def project(self, x: Float[Tensor, "..."], dim: int = 0) -> Float[Tensor, "..."]:
+        """The orthogonal projection along the axis of `x` that runs over all pairs, in order."""
+        if x.shape[dim] != self.group.order**2:
+            raise GroupError(f"{self!r} needs all {self.group.order**2:,} pairs, not {x.shape[dim]:,}.")
+        elements = torch.arange(self.group.order, device=x.device)
+        pairs = torch.cartesian_prod(elements, elements)
+        moved = x.movedim(dim, 0)
+        flat = moved.reshape(len(pairs), -1).to(torch.promote_types(x.dtype, torch.float32))
+        inside = self.expand(self.summarise(flat, pairs) / len(pairs), pairs)
+        return (flat - inside if self.complement else inside).to(x.dtype).view(moved.shape).movedim(0, dim)
+
+    def summarise(self, x: Float[Tensor, "batch feature"], pairs: Int[Tensor, "batch 2"]) -> Float[Tensor, "..."]:
+        """Sums over these pairs, which `expand` wants divided by the number of pairs in all."""
+        order = self.group.order
+        if "a,b" in self.parts:
+            basis, _ = self._blocks(x)
+            over_b = basis.T @ x.view(-1, order, x.shape[1])
+            return order**2 * torch.einsum("ai,ajf->ijf", basis[pairs[::order, 0]], over_b)
+        sums = [sum_by_element(x, self._element(argument, pairs), order) for argument in self.parts]
+        return order * torch.stack(sums)
+
+    def expand(self, summary: Float[Tensor, "..."], pairs: Int[Tensor, "batch 2"]) -> Float[Tensor, "batch feature"]:
+        """The part inside the sum of spaces at these pairs, whether or not this is the complement."""
+        order = self.group.order
+        if "a,b" in self.parts:
+            basis, inside = self._blocks(summary)
+            over_a = torch.einsum("ai,ijf->ajf", basis[pairs[::order, 0]], summary * inside[..., None])
+            return (basis @ over_a).flatten(0, 1)
+        tables = [part.project(means) for part, means in zip(self.parts.values(), summary)]
+        if len(tables) == 1:
+            return embedding(self._element(self.arguments[0], pairs), tables[0])
+        # The parts overlap in the constant function alone, which must count once.
+        repeats = sum(part.constant_share > 0.5 for part in self.parts.values()) - 1
+        tables[0] = tables[0] - max(repeats, 0) * summary[0].mean(0)
+        rows = [k * order + self._element(argument, pairs) for k, argument in enumerate(self.parts)]
+        return embedding_bag(torch.stack(rows, dim=1), torch.cat(tables), mode="sum")
+
+    def functions(self, pairs: Int[Tensor, "batch 2"]) -> Float[Tensor, "batch count"]:
+        """Functions that span the space, at these pairs."""
+        if self.complement:
+            raise GroupError(f"{self!r} is a complement. Take directions of the subspace, then their complement.")
+        if "a,b" in self.parts:
+            basis, inside = self._blocks(self.parts["a,b"].basis)
+            of_a, of_b = inside.nonzero().T
+            return basis[pairs[:, 0]][:, of_a] * basis[pairs[:, 1]][:, of_b]
+        return torch.cat([part.basis[self._element(argument, pairs)] for argument, part in self.parts.items()], 1)
+
+    def _element(self, argument: str, pairs: Int[Tensor, "batch 2"]) -> Int[Tensor, " batch"]:
+        if argument == "ab":
+            a, b = pairs.cpu().T
+            return self.group.table[a, b].to(pairs.device)
+        return pairs[:, "ab".index(argument)]
+
+    def _blocks(self, like: Tensor) -> tuple[Float[Tensor, "order rank"], Tensor]:
+        """A basis that starts with the constant, and which products of two of its members are inside."""
+        subspace = self.parts["a,b"]
+        padded = subspace | self.group.subspace("trivial")
+        block = torch.arange(len(padded.irreps or ())).repeat_interleave(
+            torch.tensor([irrep.rank for irrep in padded.irreps or ()])
+        )
+        inside = (block[:, None] == block) | (block[:, None] * block == 0)
+        inside[0, 0] = padded.rank == subspace.rank
+        return padded.basis.to(like), inside.to(like.device)
+
+    def __or__(self, other: "PairSubspace") -> "PairSubspace":
+        if not isinstance(other, PairSubspace) or other.group != self.group:
+            raise GroupError(f"Cannot join {self!r} with {other!r}: both must be .of(...) on the same group.")
+        if self.complement or other.complement:
+            raise GroupError("Join subspaces of pairs first, and take the complement last.")
+        parts = dict(self.parts)
+        for argument, part in other.parts.items():
+            parts[argument] = parts[argument] | part if argument in parts else part
+        return PairSubspace(self.group, parts)
+
+    def __invert__(self) -> "PairSubspace":
+        return replace(self, complement=not self.complement)
+
+    def __repr__(self) -> str:
+        return f"PairSubspace({self.group.name}: {self.name})"
+
+
+def sum_by_element(
+    x: Float[Tensor, "batch feature"], element: Int[Tensor, " batch"], order: int
+) -> Float[Tensor, "order feature"]:
+    # Several times faster than index_add, and deterministic on a GPU.
+    counts = element.bincount(minlength=order)
+    return embedding_bag(element.argsort(stable=True), x, counts.cumsum(0) - counts, mode="sum")

@@ -1,0 +1,117 @@
+"""Subspaces of the real functions on a group."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from mechgroup.groups.irreps import Irrep
+from mechgroup.groups.limits import GroupError
+from mechgroup.groups.pair_subspace import PairSubspace
+
+if TYPE_CHECKING:
+    from mechgroup.groups.finite_group import Group
+
+
+class Subspace:
+    """A labelled space of functions on the group. Give it irreps, or any functions that span it.
+
+    >>> G = mg.group("S4")
+    >>> key = G.subspace("standard") | G.subspace("sign")
+    >>> key.rank, (~key).rank, key.random(seed=0).rank
+    (10, 14, 10)
+    """
+
+    domain = "element"
+
+    def __init__(
+        self,
+        group: "Group",
+        functions: Float[Tensor, "order count"] | None = None,
+        name: str = "custom",
+        *,
+        irreps: Iterable[Irrep] = (),
+    ) -> None:
+        self.group = group
+        self.irreps: tuple[Irrep, ...] | None = None
+        if functions is None:
+            chosen = {irrep.name for irrep in irreps}
+            self.irreps = tuple(irrep for irrep in group.irreps if irrep.name in chosen)
+            self.name = " | ".join(irrep.name for irrep in self.irreps) or "nothing"
+            self.rank = sum(irrep.rank for irrep in self.irreps)
+        else:
+            functions = torch.as_tensor(functions, dtype=torch.float64)
+            if functions.ndim != 2 or len(functions) != group.order:
+                raise GroupError(
+                    f"Functions on {group!r} have shape ({group.order}, count), not {tuple(functions.shape)}."
+                )
+            self.basis, self.name = span(functions), name
+            self.rank = self.basis.shape[1]
+
+    @cached_property
+    def basis(self) -> Float[Tensor, "order rank"]:
+        empty = torch.zeros(self.group.order, 0, dtype=torch.float64)
+        return torch.cat([empty, *(irrep.basis for irrep in self.irreps or ())], dim=1)
+
+    @property
+    def constant_share(self) -> float:
+        """How much of the constant function lies in this subspace, from 0 to 1."""
+        return self.basis.sum(0).square().sum().item() / self.group.order
+
+    def project(self, x: Float[Tensor, "..."], dim: int = 0) -> Float[Tensor, "..."]:
+        """The orthogonal projection along the axis of `x` that runs over elements."""
+        if x.shape[dim] != self.group.order:
+            raise GroupError(f"{self!r} cannot project an axis of length {x.shape[dim]}.")
+        basis = self.basis.to(x.device, torch.promote_types(x.dtype, torch.float32))
+        projected = (x.movedim(dim, -1).to(basis.dtype) @ basis @ basis.T).movedim(-1, dim)
+        return projected.to(x.dtype) if x.is_floating_point() else projected
+
+    def of(self, argument: str) -> PairSubspace:
+        """These functions of "a", "b" or "ab"; or "a,b" for each irrep's block of functions of both."""
+        return PairSubspace(self.group, {argument.replace(" ", ""): self})
+
+    def random(self, seed: int = 0) -> "Subspace":
+        """A control of the same rank, which holds the constant function only if this does."""
+        if self.constant_share < 0.5:
+            return random_subspace(self.group, self.rank, seed)
+        return self.group.subspace("trivial") | random_subspace(self.group, self.rank - 1, seed)
+
+    def __or__(self, other: "Subspace") -> "Subspace":
+        if not isinstance(other, Subspace):
+            raise GroupError(f"Cannot join {self!r} with {other!r}: call .of(...) on both or on neither.")
+        if other.group != self.group:
+            raise GroupError(f"Cannot join {self!r} with {other!r}: they belong to different groups.")
+        if self.irreps is not None and other.irreps is not None:
+            return self.group.subspace(self.irreps, other.irreps)
+        return Subspace(self.group, torch.cat([self.basis, other.basis], dim=1), f"{self.name} | {other.name}")
+
+    def __invert__(self) -> "Subspace":
+        if self.irreps is None:
+            rest = torch.linalg.qr(self.basis, mode="complete").Q[:, self.rank :]
+            return Subspace(self.group, rest, f"~({self.name})")
+        complement = Subspace(self.group, irreps=set(self.group.irreps) - set(self.irreps))
+        if len(complement.name) > 60 > len(self.name):
+            complement.name = f"~({self.name})"
+        return complement
+
+    def __repr__(self) -> str:
+        return f"Subspace({self.group.name}: {self.name}, rank {self.rank} of {self.group.order})"
+
+
+def span(functions: Float[Tensor, "order count"]) -> Float[Tensor, "order rank"]:
+    """An orthonormal basis of the columns' span: the columns themselves if they are one."""
+    if torch.allclose(functions.T @ functions, torch.eye(functions.shape[1]).to(functions), rtol=0, atol=1e-10):
+        return functions
+    vectors, values, _ = torch.linalg.svd(functions, full_matrices=False)
+    return vectors[:, values > 1e-7 * values[0]]
+
+
+def random_subspace(group: "Group", rank: int, seed: int) -> Subspace:
+    """Uniformly random among subspaces orthogonal to the constant, as every non-trivial irrep is."""
+    if not 0 <= rank < group.order:
+        raise GroupError(f"A random subspace of {group!r} has a rank from 0 to {group.order - 1}, not {rank}.")
+    noise = torch.randn(group.order, rank, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+    return Subspace(group, torch.linalg.qr(noise - noise.mean(0)).Q, f"random {rank} (seed {seed})")

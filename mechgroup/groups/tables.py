@@ -1,0 +1,130 @@
+"""Turn a grid of cells into a group: find its headers, and match its entries to them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mechgroup.groups.finite_group import Group
+from mechgroup.groups.limits import GroupError, check_order, quoted
+
+Grid = list[list[str]]
+
+
+def from_array(table: Any, labels: Sequence[object] | None = None) -> Group:
+    """A square of 0-based or 1-based indices, or of labels."""
+    check_order(len(table) - 1, "This table")
+    rows = [row.tolist() if hasattr(row, "tolist") else row for row in table[:1]]
+    if not rows or not isinstance(rows[0], list | tuple):
+        raise GroupError(f"A table is a list of rows, each a list of entries; got {quoted(table)}.")
+    for number, row in enumerate(table, start=1):
+        if isinstance(row, str | dict) or not hasattr(row, "__len__") or len(row) != len(rows[0]):
+            raise GroupError(f"Row {number} of the table does not have {len(rows[0])} entries, as row 1 has.")
+    if isinstance(table, list | tuple) and any(isinstance(cell, list | dict) for row in table for cell in row):
+        raise GroupError("The table's entries are lists. For generating matrices, pass field=.")
+    array = np.asarray(table)
+    if array.dtype.kind in "iu" and array.shape == (len(array), len(array)):
+        start = int(array.min())
+        if start in (0, 1) and array.max() == start + len(array) - 1:
+            indices = range(start, start + len(array))
+            if labels is None or set(map(str, labels)) != set(map(str, indices)):
+                return Group(array - start, indices if labels is None else labels)
+    grid = [["" if cell is None else str(cell) for cell in row] for row in array.tolist()]
+    if labels is None:
+        return from_grid(grid)
+    names = [str(label) for label in labels]
+    return _labelled(names, names, grid)
+
+
+def from_frame(frame: Any) -> Group:
+    """A DataFrame, with its labels in the index, in the first column or nowhere."""
+    if frame.isna().to_numpy().any():
+        raise GroupError("The DataFrame has missing values. If NA is a label, read it with keep_default_na=False.")
+    rows, columns = ([str(label) for label in axis] for axis in (frame.index, frame.columns))
+    body = [[str(cell) for cell in row] for row in frame.to_numpy(dtype=object).tolist()]
+    numbered_rows, numbered_columns = (axis == [str(k) for k in range(len(axis))] for axis in (rows, columns))
+    if numbered_rows and numbered_columns:
+        return from_grid(body)
+    if numbered_rows and set(rows) != set(columns):
+        return from_grid([columns, *body])
+    return _labelled(rows, rows if numbered_columns and set(rows) != set(columns) else columns, body)
+
+
+def from_grid(grid: Grid) -> Group:
+    """Rows of equal length, which may start with a header row, a header column or both."""
+    height, width = len(grid), len(grid[0])
+    check_order(min(height, width) - 1, "This table")
+    first_column, inner = [row[0] for row in grid], [row[1:] for row in grid]
+    if height == width + 1:
+        if not grid[0][0]:
+            raise GroupError(f"The table has {width - 1} columns of products, but {height - 1} rows.")
+        return _labelled(_row_order(grid[0], grid[1:]), grid[0], grid[1:])
+    if width == height + 1 and grid[0][0] and _loose(grid[0][0]) in map(_loose, inner[0]):
+        return _labelled(first_column, first_column, inner)
+    if height != width or not width:
+        raise GroupError(f"A multiplication table is square, but this has {height} rows and {width} columns.")
+    # Without headers, the corner is an element like any other, and so turns up in the rest of the table.
+    if width > 1 and _loose(grid[0][0]) not in map(_loose, {cell for row in inner[1:] for cell in row}):
+        return _labelled(first_column[1:], inner[0], inner[1:])
+    if width > 1 and {cell for row in inner[1:] for cell in row} == set(inner[0]) == set(first_column[1:]):
+        return _labelled(first_column[1:], inner[0], inner[1:])
+    present = set(map(_loose, {cell for row in grid for cell in row}))
+    start = 0 if "0" in present else 1
+    indices = [str(k) for k in range(start, start + width)]
+    if present <= set(indices) or (grid[0] != first_column and all(cell.isdigit() for cell in present)):
+        return _labelled(indices, indices, grid)
+    if list(map(_loose, grid[0])) != list(map(_loose, first_column)):
+        raise GroupError(
+            "The table has no headers, its entries are not numbered from 0 or 1, and its first row and "
+            "column differ, so they are not the identity's. Add a header row and a header column."
+        )
+    return _labelled(grid[0], grid[0], grid)
+
+
+def _row_order(header: list[str], body: Grid) -> list[str]:
+    """Unlabelled rows follow the header, which then reappears down the identity's column."""
+    if len(set(header)) == len(header) and header in body and tuple(header) not in zip(*body):
+        if all(sorted(column) == sorted(header) for column in zip(*body)):
+            raise GroupError("The rows have no labels and are not in the header's order. Add a header column.")
+    return header
+
+
+def _labelled(rows: list[str], columns: list[str], body: Grid) -> Group:
+    if not len(rows) == len(columns) == len(body) == len(body[0]):
+        raise GroupError(f"The table has {len(body)} rows and {len(body[0])} columns for {len(columns)} labels.")
+    position = {label: k for k, label in enumerate(columns)}
+    if "" in position:
+        raise GroupError(f"Column {position[''] + 1} has no label.")
+    # Spreadsheets capitalise words and reformat numbers. Forgive that unless two labels then coincide.
+    spellings = Counter(map(_loose, position))
+    loose = {_loose(label): k for label, k in position.items() if spellings[_loose(label)] == 1}
+
+    def find(cell: str, where: str) -> int:
+        if cell not in position:
+            if _loose(cell) not in loose:
+                problem = f"{quoted(cell)} is not one of the column labels" if cell else "the cell is empty"
+                raise GroupError(f"Not a group table: in {where}, {problem}.")
+            position[cell] = loose[_loose(cell)]
+        return position[cell]
+
+    order = [find(label, "the row labels") for label in rows]
+    for what, labels in (("column", columns), ("row", [columns[k] for k in order])):
+        label, count = Counter(labels).most_common(1)[0]
+        if count > 1:
+            raise GroupError(f"The {what} label {quoted(label)} appears {count} times.")
+    table = np.empty((len(rows), len(rows)), dtype=np.int16)
+    for k, row in zip(order, body):
+        table[k] = [
+            position[cell] if cell in position else find(cell, f"row {columns[k]!r}, column {column!r}")
+            for cell, column in zip(row, columns)
+        ]
+    return Group(table, columns)
+
+
+def _loose(cell: str) -> str:
+    plain = "".join(unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-").split())
+    number = re.fullmatch(r"\+?(-?)0*(\d+?)(?:[.,]0+)?", plain)
+    return number[1] + number[2] if number else plain
