@@ -20,22 +20,32 @@ _HOMES = {
     "mechgroup.models": ("MLP", "Roles", "Transformer"),
     "mechgroup.run": ("Config", "DamagedFile", "DidNotGeneralise", "Run", "Task", "load"),
     "mechgroup.training": ("Diverged", "train"),
-    "mechgroup.analysis": ("compare", "key_irreps", "neuron_table", "phases", "progress", "verify"),
+    "mechgroup.analysis": ("key_irreps", "neuron_table", "phases", "progress", "verify"),
+    "mechgroup.recipes": ("compare",),
     "mechgroup.report": ("explain",),
 }  # fmt: skip
-_PACKAGES = ("analysis", "groups", "plots", "recipes", "study")
-__all__ = [*(name for names in _HOMES.values() for name in names), *_PACKAGES]  # noqa: PLE0604
+_PACKAGES = ("analysis", "groups", "plots", "recipes", "report", "study")
+__all__ = [*(name for names in _HOMES.values() for name in names), *_PACKAGES]
 
 if TYPE_CHECKING:
-    from mechgroup import analysis, groups, plots, recipes, study
-    from mechgroup.analysis import compare, key_irreps, neuron_table, phases, progress, verify
+    from mechgroup import analysis, groups, plots, recipes, report, study
+    from mechgroup.analysis import key_irreps, neuron_table, phases, progress, verify
     from mechgroup.groups import Group, GroupError, Irrep, Subgroup, Subspace, group
     from mechgroup.models import MLP, Roles, Transformer
+    from mechgroup.recipes import compare
     from mechgroup.report import explain
     from mechgroup.run import Config, DamagedFile, DidNotGeneralise, Run, Task, load
     from mechgroup.training import Diverged, train
     from mechgroup_hooks import (
-        Directions, Edit, EditableModel, ablate, cross_entropy, edited, keep, patch, transform,
+        Directions,
+        Edit,
+        EditableModel,
+        ablate,
+        cross_entropy,
+        edited,
+        keep,
+        patch,
+        transform,
     )  # fmt: skip
 
 

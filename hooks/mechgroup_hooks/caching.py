@@ -31,7 +31,9 @@ class Cache(ActivationCache):
         except KeyError:
             found = [name for name in self.cache_dict if f".{name}".endswith((f".{key}", f".hook_{key}"))]
             if len(found) != 1:
-                raise KeyError(f"No activation {key!r} in this cache of {', '.join(self.cache_dict)}.") from None
+                raise KeyError(
+                    f"No activation {key!r} in this cache of {', '.join(self.cache_dict)}."
+                ) from None
             return self.cache_dict[found[0]]
 
     def _ipython_key_completions_(self) -> list[str]:
@@ -53,7 +55,9 @@ def activation_names(model: nn.Module, names_filter: NamesFilter) -> list[str]:
 def check_fits(size: int, device: torch.device, what: str, instead: str) -> None:
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
     if size > 0.9 * free:
-        raise ValueError(f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {instead}")
+        raise ValueError(
+            f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {instead}"
+        )
 
 
 @torch.no_grad()

@@ -63,5 +63,8 @@ class EditableModel(HookedRootModule):
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__}({self.extra_repr()})"]
         for title, is_weight in (("weights", True), ("activations", False)):
-            lines += [f"  {title}", *(f"    {site!r}" for site in self.sites.values() if site.is_weight == is_weight)]
+            lines += [
+                f"  {title}",
+                *(f"    {site!r}" for site in self.sites.values() if site.is_weight == is_weight),
+            ]
         return "\n".join(lines)

@@ -33,13 +33,17 @@ class Edit:
         return getattr(self.space, "reads_answer", False) or getattr(self.source, "reads_answer", False)
 
     def __repr__(self) -> str:
-        where = [f"{name}={value}" for name, value in (("pos", self.pos), ("head", self.head)) if value is not None]
+        where = [
+            f"{name}={value}" for name, value in (("pos", self.pos), ("head", self.head)) if value is not None
+        ]
         return f"{self.verb}({', '.join(filter(None, [repr(self.site), self.shown, *where]))})"
 
 
 def _checked(space: Space) -> Space:
     if not hasattr(space, "domain"):
-        raise ValueError(f"An edit needs a subspace or directions, such as G.subspace('sign'), not {space!r}.")
+        raise ValueError(
+            f"An edit needs a subspace or directions, such as G.subspace('sign'), not {space!r}."
+        )
     return space
 
 
@@ -62,7 +66,12 @@ def keep(site: str, space: Space, *, pos: int | None = None, head: int | None = 
 
 
 def patch(
-    site: str, space: Space | None = None, source: Any = None, *, pos: int | None = None, head: int | None = None
+    site: str,
+    space: Space | None = None,
+    source: Any = None,
+    *,
+    pos: int | None = None,
+    head: int | None = None,
 ) -> Edit:
     """Replace the part in the space by that of a source: a run, a model, a cache or a tensor.
 

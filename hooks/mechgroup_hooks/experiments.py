@@ -78,7 +78,9 @@ def counterfactual(
     others = pairs.clone()
     others[:, _SIDES[swap]] += 1 + torch.randint(max(order - 1, 1), (triples,), generator=generator)
     others %= order
-    answers = torch.stack([task.labels[batch[:, 0] * order + batch[:, 1]] for batch in (pairs, others)], dim=1)
+    answers = torch.stack(
+        [task.labels[batch[:, 0] * order + batch[:, 1]] for batch in (pairs, others)], dim=1
+    )
     pairs, others, answers = (x.to(device_of(model)) for x in (pairs, others, answers))
 
     def difference(batch: Tensor, *edits: Edit) -> float:
@@ -91,10 +93,15 @@ def counterfactual(
     if not torch.tensor(after - before).isfinite():
         raise NotFinite(model)
     if after == before:
-        raise ValueError(f"Swapping the {swap} input does not change this model's answer, so there is nothing to recover.")
+        raise ValueError(
+            f"Swapping the {swap} input does not change this model's answer, so there is nothing to recover."
+        )
     spaces = {"subspace": space, "complement": ~space, "random": space.random(seed)}
     rows = [
-        ((difference(pairs, patch(site, chosen, source, pos=pos, head=head)) - before) / (after - before), chosen.rank)
+        (
+            (difference(pairs, patch(site, chosen, source, pos=pos, head=head)) - before) / (after - before),
+            chosen.rank,
+        )
         for chosen in spaces.values()
     ]
     return pd.DataFrame(rows, pd.Index(list(spaces), name="patched"), ["recovered", "rank"])

@@ -31,10 +31,14 @@ class Directions:
         if self.basis.ndim != 2 or not torch.allclose(
             self.basis.T @ self.basis, torch.eye(self.rank).to(self.basis), atol=1e-4
         ):
-            raise ValueError("Directions needs orthonormal columns. For any vectors, use Directions.spanning.")
+            raise ValueError(
+                "Directions needs orthonormal columns. For any vectors, use Directions.spanning."
+            )
 
     @classmethod
-    def spanning(cls, vectors: Float[Tensor, "count feature"], name: str = "directions", **where: Any) -> "Directions":
+    def spanning(
+        cls, vectors: Float[Tensor, "count feature"], name: str = "directions", **where: Any
+    ) -> "Directions":
         """The span of these rows, less what is no more than float32's rounding."""
         _, values, rows = torch.linalg.svd(vectors.detach().cpu().double(), full_matrices=False)
         return cls(rows[values > 1e-6 * values[:1]].T, name, **where)
@@ -50,7 +54,11 @@ class Directions:
     def project_site(self, site: Site, x: Tensor) -> Tensor:
         size = len(self.basis)
         if site.is_weight:
-            axes = [k for k, length in enumerate(x.shape) if length % size == 0 and site.axes[k : k + 1] == (self.axis,)]
+            axes = [
+                k
+                for k, length in enumerate(x.shape)
+                if length % size == 0 and site.axes[k : k + 1] == (self.axis,)
+            ]
             axes = axes or [k for k, length in enumerate(x.shape) if length == size]
             if len(axes) == 1:
                 # A concatenated layer holds one copy of the feature space for each input.
@@ -61,11 +69,15 @@ class Directions:
             if size in (moved[0, 0].numel(), moved.shape[-1]):
                 projected = self.project(moved.reshape(-1, size)).view(moved.shape)
                 return projected[:, 0] if pos is None else projected.movedim(1, pos)
-        raise ValueError(f"{self!r} does not fit exactly one axis of {site.name!r}, of shape {tuple(x.shape)}.")
+        raise ValueError(
+            f"{self!r} does not fit exactly one axis of {site.name!r}, of shape {tuple(x.shape)}."
+        )
 
     def random(self, seed: int = 0) -> "Directions":
         """A control of the same rank."""
-        noise = torch.randn(self.basis.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+        noise = torch.randn(
+            self.basis.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed)
+        )
         return replace(self, basis=torch.linalg.qr(noise).Q, name=f"random {self.rank} (seed {seed})")
 
     def __invert__(self) -> "Directions":
@@ -93,7 +105,10 @@ def directions(
     features = [axis for axis in found.axes if axis not in ("pair", "pos", "element")]
     space, pos = with_arguments(found, space, pos)[0]
     if found.is_weight:
-        return spanning(space.basis.T @ by_element(model, task.group, found, pos, head), axis=features[-1] if features else None)
+        return spanning(
+            space.basis.T @ by_element(model, task.group, found, pos, head),
+            axis=features[-1] if features else None,
+        )
     if space.domain == "element":
         return spanning(space.basis.T, axis="element")
     if pos is None and "pos" in found.axes:

@@ -47,6 +47,7 @@ def visit(
         session = active_session(model)
         assert session is not None
         try:
+            forward: Callable[..., Tensor]
             if _has_foreign_hooks(model):
                 forward, step = model, len(inputs)
             else:
@@ -75,13 +76,22 @@ def visit(
             session.rows, session.summaries, session.unfinished = None, {}, {}
 
 
+def is_modified(model: nn.Module) -> bool:
+    """Whether any edit or hook is active."""
+    return active_session(model) is not None or _has_foreign_hooks(model)
+
+
 def _has_foreign_hooks(model: nn.Module) -> bool:
     session = active_session(model)
     ours = sum(not edit.site.is_weight for edit in session.edits) if session else 0
-    return ours < sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules())
+    return ours < sum(
+        len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules()
+    )
 
 
-def _cheapest_forward(session: Session, order: int, watched: Site | None, pos: int | None) -> Callable[..., Tensor]:
+def _cheapest_forward(
+    session: Session, order: int, watched: Site | None, pos: int | None
+) -> Callable[..., Tensor]:
     """A model may offer `lean_forward`: the same logits, by a route that passes only the sites named."""
     model: Any = session.model
     edits = [edit for edit in session.edits if not edit.site.is_weight]
@@ -90,7 +100,9 @@ def _cheapest_forward(session: Session, order: int, watched: Site | None, pos: i
     )
     if needs_all_positions or not hasattr(model, "lean_forward"):
         return model
-    per_pair = {edit.site.name for edit in edits if not edit.per_element} | ({watched.name} if watched else set())
+    per_pair = {edit.site.name for edit in edits if not edit.per_element} | (
+        {watched.name} if watched else set()
+    )
     per_element = {edit.site.name for edit in edits if edit.per_element}
     # A folded route computes its tables now, and shows them to the hooks as this batch.
     session.pairs, session.rows, session.total = diagonal(order, device_of(model)), slice(0, order), order

@@ -13,7 +13,9 @@ from mechgroup_hooks.protocols import Task
 from mechgroup_hooks.session import active_session, edited
 
 
-def cross_entropy(logits: Float[Tensor, "batch output"], labels: Int[Tensor, " batch"]) -> Float[Tensor, " batch"]:
+def cross_entropy(
+    logits: Float[Tensor, "batch output"], labels: Int[Tensor, " batch"]
+) -> Float[Tensor, " batch"]:
     """Each example's loss, with a right value and gradient even where float32's own rounds to zero.
 
     >>> mg.cross_entropy(torch.tensor([[18.0, 0.0, 0.0]]), torch.tensor([0]))
@@ -62,7 +64,9 @@ def score(model: nn.Module, task: Task, *edits: Edit) -> Scores:
 
     def record(rows: slice, logits: Tensor) -> None:
         if logits.ndim != 2 or logits.shape[1] < task.group.order:
-            raise ValueError(f"The model returned shape {tuple(logits.shape)}, not (batch, {task.group.order}).")
+            raise ValueError(
+                f"The model returned shape {tuple(logits.shape)}, not (batch, {task.group.order})."
+            )
         labels = task.labels[rows].to(logits.device)
         loss[rows], margin[rows] = loss_and_margin(logits, labels)
         correct[rows] = margin[rows] > 0
@@ -90,6 +94,10 @@ class NotFinite(ValueError):
     def __init__(self, model: nn.Module | str) -> None:
         if isinstance(model, nn.Module):
             bad = [name for name, weight in model.named_parameters() if not weight.isfinite().all()]
-            cause = f"{', '.join(bad)} holds NaN or infinity" if bad else "an activation overflowed or an edit gave NaN"
+            cause = (
+                f"{', '.join(bad)} holds NaN or infinity"
+                if bad
+                else "an activation overflowed or an edit gave NaN"
+            )
             model = f"The model's outputs are not finite: {cause}."
         super().__init__(model)

@@ -68,7 +68,12 @@ class Session:
         source = edit.source
         if isinstance(source, nn.Module):
             source = capture(source, edit.site, partial(source, self.pairs.to(device_of(source))))
-        elif source is not None and self.rows is not None and source.ndim == x.ndim and len(source) == self.total:
+        elif (
+            source is not None
+            and self.rows is not None
+            and source.ndim == x.ndim
+            and len(source) == self.total
+        ):
             source = source[self.rows]
         if source is not None and axis is not None and last_only and source.ndim >= x.ndim - axis:
             source = source.narrow(axis - x.ndim, -1, 1)
@@ -84,7 +89,9 @@ class Session:
         elif edit in self.summaries:
             summary = self.summaries[edit]
         else:
-            self.unfinished[edit] = self.unfinished.get(edit, 0) + edit.space.summarise(flat, pairs) / self.total
+            self.unfinished[edit] = (
+                self.unfinished.get(edit, 0) + edit.space.summarise(flat, pairs) / self.total
+            )
             raise StopForward
         inside = edit.space.expand(summary, pairs)
         return (flat - inside if edit.space.complement else inside).to(x.dtype).view(x.shape)
@@ -167,7 +174,9 @@ def edited(model: Model, *edits: Edit) -> Iterator[Model]:
 
 def _open_session(model: nn.Module, undo: ExitStack) -> Session:
     def refuse_copy(_memo: Any) -> None:
-        raise ValueError("A copy made inside an edited block would keep its hooks. Copy the model outside it.")
+        raise ValueError(
+            "A copy made inside an edited block would keep its hooks. Copy the model outside it."
+        )
 
     session = Session(model)
     # run_with_hooks calls forward directly, so a forward pre-hook would not see its batch.

@@ -59,7 +59,9 @@ def sites(model: nn.Module) -> dict[str, Site]:
         text = declared.get(name, "pair" if name in hook_points else "")
         inputs = re.search(r"\((.*)\)", text)
         axes = tuple(re.sub(r"\(.*\)", "", text).split())
-        found[name] = Site(name, axes, name not in hook_points, tuple(re.findall(r"[ab-]", inputs[1])) if inputs else ())
+        found[name] = Site(
+            name, axes, name not in hook_points, tuple(re.findall(r"[ab-]", inputs[1])) if inputs else ()
+        )
     return found
 
 

@@ -33,15 +33,18 @@ class Moments:
         return self.square - self.mean.square()
 
 
-def moments(model: nn.Module, task: Task, site: str | None, pos: int | None = None, head: int | None = None) -> Moments:
-    """Of a site, or of the logits if it is None."""
+def moments(
+    model: nn.Module, task: Task, site: str, pos: int | None = None, head: int | None = None
+) -> Moments:
     constant = task.group.subspace("trivial")
     every = constant.of("a") | constant.of("b") | constant.of("ab")
     totals: list[Any] = [0, 0]
 
     def add(rows: slice, x: Tensor) -> None:
         # The causal mask's -inf is a constant, not a signal.
-        flat = x.flatten(1).to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(torch.nan, torch.inf, 0)
+        flat = (
+            x.flatten(1).to(torch.promote_types(x.dtype, torch.float32)).nan_to_num(torch.nan, torch.inf, 0)
+        )
         totals[0] += every.summarise(flat, task.inputs[rows].to(x.device)).cpu().double()
         totals[1] += flat.square_().sum(0).cpu().double()
 
@@ -52,7 +55,9 @@ def moments(model: nn.Module, task: Task, site: str | None, pos: int | None = No
     return Moments(dict(zip(ARGUMENTS, means)), square)
 
 
-def by_element(model: nn.Module, group: Any, site: Site, pos: int | None = None, head: int | None = None) -> Float[Tensor, "order feature"]:
+def by_element(
+    model: nn.Module, group: Any, site: Site, pos: int | None = None, head: int | None = None
+) -> Float[Tensor, "order feature"]:
     """A weight with its element axis first, and without special tokens."""
     weight = site.weight(model).detach()
     weight = weight[select(site, weight, pos, head)]
@@ -88,7 +93,9 @@ def spectrum(
         total = energy["share"].sum()
     else:
         measured = moments(model, task, site, pos, head)
-        energy = {key: irreps.energy(means).sum(1) / task.group.order for key, means in measured.given.items()}
+        energy = {
+            key: irreps.energy(means).sum(1) / task.group.order for key, means in measured.given.items()
+        }
         energy["share"] = energy[of].clone() if of else torch.stack(list(energy.values())).sum(0)
         energy["share"][0] = energy["a"][0]  # The constant is a function of each, and counts once.
         total = measured.square.sum()
@@ -98,5 +105,7 @@ def spectrum(
         total = total - energy["share"][0]
         for values in energy.values():
             values[0] = 0
-    shares = {key: (energy[key] / total.clamp(min=1e-300)).numpy() for key in ("share", *ARGUMENTS) if key in energy}
+    shares = {
+        key: (energy[key] / total.clamp(min=1e-300)).numpy() for key in ("share", *ARGUMENTS) if key in energy
+    }
     return pd.DataFrame({"irrep": irreps.names, **shares})

@@ -1,7 +1,7 @@
 """Finite groups as tables, with their irreps, subgroups and subspaces."""
 
-from mechgroup.groups.generation import from_operation
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.generation import from_operation
 from mechgroup.groups.irreps import Irrep
 from mechgroup.groups.limits import GroupError
 from mechgroup.groups.linear import from_matrices

@@ -113,7 +113,7 @@ class Cayley:
                 counts = np.bincount(entries, minlength=self.order)
                 if counts.max() > 1:
                     raise GroupError(
-                        f"Not a group: {line} {labels[x]!r} repeats {labels[counts.argmax()]!r}. "
+                        f"Not a group: {line} {labels[x]!r} repeats {labels[int(counts.argmax())]!r}. "
                         f"Each {line} must hold every element once."
                     )
         # Light's test: the y with (xy)z = x(yz) for all x, z are closed under products, so generators

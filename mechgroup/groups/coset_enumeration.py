@@ -21,7 +21,9 @@ def enumerate_elements(generators: int, relators: list[Word]) -> dict[int, list[
     """Each element times each generator. Element 0 is the identity."""
     counts = np.array([np.bincount(word, minlength=2 * generators) for word in relators if word], ndmin=2)
     if not counts.size or np.linalg.matrix_rank(counts[:, ::2] - counts[:, 1::2]) < generators:
-        raise GroupError("This presentation gives an infinite group: it maps onto the integers. Add a relation.")
+        raise GroupError(
+            "This presentation gives an infinite group: it maps onto the integers. Add a relation."
+        )
     cosets = _CosetTable(2 * generators)
     relators = sorted(filter(None, relators), key=len)
     for coset, row in enumerate(cosets.rows):

@@ -52,7 +52,7 @@ class Group:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.cayley.table.astype("<i2")).hexdigest()
+        return hashlib.sha256(self.cayley.table.astype("<i2").data).hexdigest()
 
     @property
     def inverses(self) -> Int[Tensor, " order"]:
@@ -145,10 +145,16 @@ class Group:
                 wanted += item.split("|")
             else:
                 is_partition = isinstance(item, tuple) and all(isinstance(part, int) for part in item)
-                wanted += [item] if isinstance(item, Irrep) or (is_partition and item) else item
+                wanted.extend([item] if isinstance(item, Irrep) or (is_partition and item) else item)
         if freq is not None:
             wanted += [f"freq_{k}" for k in np.atleast_1d(list(freq) if isinstance(freq, Iterable) else freq)]
         return Subspace(self, irreps=[self.irreps.find(name) for name in wanted])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Group, (self.cayley.table.astype(np.int16), self.labels, self.name)
+
+    def __deepcopy__(self, memo: object) -> "Group":
+        return self
 
     def __len__(self) -> int:
         return self.order

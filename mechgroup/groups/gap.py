@@ -6,8 +6,8 @@ import subprocess
 
 import numpy as np
 
-from mechgroup.groups.generation import table_from_actions
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.generation import table_from_actions
 from mechgroup.groups.limits import GroupError, check_order
 
 _INSTALL = "On Debian or Ubuntu: apt install gap-core gap-smallgrp gap-transgrp gap-primgrp"

@@ -32,7 +32,9 @@ def generate(
     return elements, table_from_actions(np.array(actions, dtype=np.int64), position[identity])
 
 
-def table_from_actions(actions: Int[np.ndarray, "order generator"], identity: int = 0) -> Int[np.ndarray, "order order"]:
+def table_from_actions(
+    actions: Int[np.ndarray, "order generator"], identity: int = 0
+) -> Int[np.ndarray, "order order"]:
     """From each element times each generator: y(xg) = (yx)g gives a column."""
     order = len(actions)
     columns = np.empty((order, order), dtype=np.int16)

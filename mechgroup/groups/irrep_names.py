@@ -33,7 +33,9 @@ def name_irreps(cayley: Cayley, labels: Sequence[str], characters: Characters) -
     found += frequencies + partitions if moved is None else partitions + frequencies
     if moved is not None:
         fixed = len({point for label in labels for point in re.findall(r"\d+", label)}) - moved
-        found += [(k, "standard") for k, character in enumerate(characters) if np.allclose(character, fixed - 1)]
+        found += [
+            (k, "standard") for k, character in enumerate(characters) if np.allclose(character, fixed - 1)
+        ]
 
     seen: Counter[int] = Counter()
     totals = Counter(dims[1:])
@@ -71,7 +73,9 @@ def _frequencies(cayley: Cayley, characters: Characters) -> Iterator[tuple[int, 
             yield k, "sign"
 
 
-def _partitions(cayley: Cayley, characters: Characters, moved: np.ndarray | None) -> Iterator[tuple[int, str]]:
+def _partitions(
+    cayley: Cayley, characters: Characters, moved: np.ndarray | None
+) -> Iterator[tuple[int, str]]:
     swaps = transpositions(cayley)
     points = factorial_root(cayley.order)
     if not swaps or points is None:
@@ -100,6 +104,8 @@ def _partitions(cayley: Cayley, characters: Characters, moved: np.ndarray | None
 
 def _hook_dimension(shape: tuple[int, ...]) -> int:
     hooks = [
-        row - j + sum(below > j for below in shape[i + 1 :]) for i, row in enumerate(shape) for j in range(row)
+        row - j + sum(below > j for below in shape[i + 1 :])
+        for i, row in enumerate(shape)
+        for j in range(row)
     ]
     return math.factorial(sum(shape)) // math.prod(hooks)

@@ -23,7 +23,9 @@ def subgroup_classes(cayley: Cayley) -> list[Int[np.ndarray, "conjugates size"]]
         elements = member.nonzero()[0]
         if elements.tobytes() in seen:
             return
-        normaliser = member[cayley.conjugate(np.array(generators, dtype=int)[:, None], cayley.elements)].all(0)
+        normaliser = member[cayley.conjugate(np.array(generators, dtype=int)[:, None], cayley.elements)].all(
+            0
+        )
         normaliser = normaliser.nonzero()[0]
         conjugates = elements[None]
         if len(normaliser) < cayley.order:
@@ -57,8 +59,11 @@ def _lower_bound(cayley: Cayley) -> int:
             power = cayley.table[power, cayley.elements]
         kernel = cayley.normal_closure(np.append(power, cayley.derived_subgroup.nonzero()[0]))
         rank = round(math.log(cayley.order / kernel.sum(), prime))
-        bound = max(bound, math.prod(prime ** (rank - k) - 1 for k in range(rank // 2))
-                    // math.prod(prime ** (k + 1) - 1 for k in range(rank // 2)))
+        bound = max(
+            bound,
+            math.prod(prime ** (rank - k) - 1 for k in range(rank // 2))
+            // math.prod(prime ** (k + 1) - 1 for k in range(rank // 2)),
+        )
     return bound
 
 

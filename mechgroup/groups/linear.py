@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from mechgroup.groups.generation import generate
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.generation import generate
 from mechgroup.groups.limits import MAX_ORDER, GroupError, check_order
 from mechgroup.groups.recognition import prime_factors
 
@@ -71,7 +71,9 @@ def from_matrices(
         return product.astype(np.int64).tobytes()
 
     elements, table = generate(np.eye(size, dtype=np.int64).tobytes(), list(matrices), multiply)
-    labels = [str(np.frombuffer(x, dtype=np.int64).reshape(size, size).tolist()).replace(" ", "") for x in elements]
+    labels = [
+        str(np.frombuffer(x, dtype=np.int64).reshape(size, size).tolist()).replace(" ", "") for x in elements
+    ]
     for label, row in zip(labels, table):
         if row.min() != 0:
             raise GroupError(f"Not a group: the matrix {label} has no inverse over GF({field}).")

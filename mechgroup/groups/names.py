@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from mechgroup.groups import families, linear
-from mechgroup.groups.gap import small_group
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.gap import small_group
 from mechgroup.groups.limits import MAX_NESTING, GroupError, check_order, quoted
 from mechgroup.groups.products import direct_product
 
@@ -57,7 +57,9 @@ def from_name(text: str, left_first: bool = True) -> Group | None:
     return factors[0] if len(factors) == 1 else direct_product(*factors)
 
 
-def _factors(text: str, patterns: dict[str, Callable[..., Group]], depth: int) -> list[Callable[[], Group]] | None:
+def _factors(
+    text: str, patterns: dict[str, Callable[..., Group]], depth: int
+) -> list[Callable[[], Group]] | None:
     if depth > MAX_NESTING:
         raise GroupError(f"The name is nested more than {MAX_NESTING} deep, which is the limit.")
     if text.count("(") != text.count(")"):
@@ -72,7 +74,9 @@ def _factors(text: str, patterns: dict[str, Callable[..., Group]], depth: int) -
     for position, character in enumerate(text):
         level += (character == "(") - (character == ")")
         if character == "x" and level == 0:
-            left, right = (_factors(part, patterns, depth + 1) for part in (text[:position], text[position + 1 :]))
+            left, right = (
+                _factors(part, patterns, depth + 1) for part in (text[:position], text[position + 1 :])
+            )
             return left + right if left and right else None
     if (power := re.fullmatch(r"([^:]+|\(.+\))\^([1-9]\d*)", text)) and not re.search(r"\^\d+$", power[1]):
         base = _factors(power[1], patterns, depth + 1)

@@ -36,7 +36,9 @@ class PairSubspace:
             if argument not in ARGUMENTS:
                 raise GroupError(f".of() takes one of {ARGUMENTS}, not {argument!r}.")
             if argument == "a,b" and (subspace.irreps is None or len(self.parts) > 1):
-                raise GroupError("'a,b' is for irreps only, and already holds their functions of a, b and ab.")
+                raise GroupError(
+                    "'a,b' is for irreps only, and already holds their functions of a, b and ab."
+                )
             if len(self.parts) > 1 and 1e-9 < subspace.constant_share < 1 - 1e-9:
                 raise GroupError(f"To be joined, {subspace!r} must hold the constant or be orthogonal to it.")
 
@@ -65,7 +67,9 @@ class PairSubspace:
         inside = self.expand(self.summarise(flat, pairs) / len(pairs), pairs)
         return (flat - inside if self.complement else inside).to(x.dtype).view(moved.shape).movedim(0, dim)
 
-    def summarise(self, x: Float[Tensor, "batch feature"], pairs: Int[Tensor, "batch 2"]) -> Float[Tensor, "..."]:
+    def summarise(
+        self, x: Float[Tensor, "batch feature"], pairs: Int[Tensor, "batch 2"]
+    ) -> Float[Tensor, "..."]:
         """Sums over these pairs, which `expand` wants divided by the number of pairs in all."""
         order = self.group.order
         if "a,b" in self.parts:
@@ -75,7 +79,9 @@ class PairSubspace:
         sums = [sum_by_element(x, self._element(argument, pairs), order) for argument in self.parts]
         return order * torch.stack(sums)
 
-    def expand(self, summary: Float[Tensor, "..."], pairs: Int[Tensor, "batch 2"]) -> Float[Tensor, "batch feature"]:
+    def expand(
+        self, summary: Float[Tensor, "..."], pairs: Int[Tensor, "batch 2"]
+    ) -> Float[Tensor, "batch feature"]:
         """The part inside the sum of spaces at these pairs, whether or not this is the complement."""
         order = self.group.order
         if "a,b" in self.parts:
@@ -94,12 +100,16 @@ class PairSubspace:
     def functions(self, pairs: Int[Tensor, "batch 2"]) -> Float[Tensor, "batch count"]:
         """Functions that span the space, at these pairs."""
         if self.complement:
-            raise GroupError(f"{self!r} is a complement. Take directions of the subspace, then their complement.")
+            raise GroupError(
+                f"{self!r} is a complement. Take directions of the subspace, then their complement."
+            )
         if "a,b" in self.parts:
             basis, inside = self._blocks(self.parts["a,b"].basis)
             of_a, of_b = inside.nonzero().T
             return basis[pairs[:, 0]][:, of_a] * basis[pairs[:, 1]][:, of_b]
-        return torch.cat([part.basis[self._element(argument, pairs)] for argument, part in self.parts.items()], 1)
+        return torch.cat(
+            [part.basis[self._element(argument, pairs)] for argument, part in self.parts.items()], 1
+        )
 
     def _element(self, argument: str, pairs: Int[Tensor, "batch 2"]) -> Int[Tensor, " batch"]:
         if argument == "ab":

@@ -29,7 +29,9 @@ def parse_permutations(text: str) -> list[list[list[int]]]:
     gaps = [text[before.end() : after.start()] for before, after in pairwise(matches)]
     for pattern, piece in [(_OPENING, opening), (_CLOSING, closing), *((_BETWEEN, gap) for gap in gaps)]:
         if not pattern.fullmatch(piece):
-            raise GroupError(f"Cannot read {quoted(piece.strip())} among permutations such as (1,2), (1,2,3).")
+            raise GroupError(
+                f"Cannot read {quoted(piece.strip())} among permutations such as (1,2), (1,2,3)."
+            )
     if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
         raise GroupError("The brackets round these permutations do not match. Is the text cut short?")
 

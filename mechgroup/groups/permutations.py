@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mechgroup.groups.generation import generate
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.generation import generate
 from mechgroup.groups.limits import MAX_POINTS, GroupError, check_order
 
 Cycles = Sequence[Sequence[int]]
@@ -43,7 +43,11 @@ def from_sympy(group: Any, left_first: bool = True, name: str | None = None, fir
 
 
 def _from_images(
-    listed: Iterable[Any], generators: Sequence[Any], points: Sequence[int], left_first: bool, name: str | None
+    listed: Iterable[Any],
+    generators: Sequence[Any],
+    points: Sequence[int],
+    left_first: bool,
+    name: str | None,
 ) -> Group:
     def then(element: bytes, generator: np.ndarray) -> bytes:
         return generator[np.frombuffer(element, dtype=np.int32)].tobytes()
@@ -54,7 +58,9 @@ def _from_images(
         then,
         [np.array(image, dtype=np.int32).tobytes() for image in listed],
     )
-    labels = [_cycle_notation(np.frombuffer(element, dtype=np.int32).tolist(), points) for element in elements]
+    labels = [
+        _cycle_notation(np.frombuffer(element, dtype=np.int32).tolist(), points) for element in elements
+    ]
     return Group(table if left_first else table.T, labels, name)
 
 

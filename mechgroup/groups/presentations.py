@@ -4,12 +4,13 @@ import re
 from itertools import groupby, pairwise
 
 from mechgroup.groups.coset_enumeration import Word, enumerate_elements, inverse
-from mechgroup.groups.generation import generate
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.generation import generate
 from mechgroup.groups.limits import MAX_NESTING, GroupError, quoted
 
 PRESENTATION = re.compile(
-    r"(?:(?:Finitely presented )?group\s*)?<\s*+([^\W\d][\w\s,]*+)(?:[|:;](.*))?>;?", re.DOTALL | re.IGNORECASE
+    r"(?:(?:Finitely presented )?group\s*)?<\s*+([^\W\d][\w\s,]*+)(?:[|:;](.*))?>;?",
+    re.DOTALL | re.IGNORECASE,
 )
 MAX_LETTERS = 100_000
 MAX_GENERATORS = 100
@@ -20,7 +21,11 @@ def from_presentation(text: str) -> Group:
     if match is None:
         raise GroupError(f"Cannot read {quoted(text)} as a presentation such as <a, b | a^3, b^2, (ab)^2>.")
     names = re.findall(r"\w+", match[1])
-    if len(set(names)) < len(names) or len(names) > MAX_GENERATORS or any(name[0].isdigit() for name in names):
+    if (
+        len(set(names)) < len(names)
+        or len(names) > MAX_GENERATORS
+        or any(name[0].isdigit() for name in names)
+    ):
         raise GroupError(f"Give up to {MAX_GENERATORS} distinct names as generators, not {quoted(match[1])}.")
     actions = enumerate_elements(len(names), _Parser(match[2] or "", names).relators())
 

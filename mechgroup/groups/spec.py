@@ -7,15 +7,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mechgroup.groups.generation import from_operation
 from mechgroup.groups.finite_group import Group
+from mechgroup.groups.generation import from_operation
 from mechgroup.groups.limits import MAX_FILE_BYTES, GroupError, quoted
 from mechgroup.groups.linear import from_matrices
 from mechgroup.groups.names import EXAMPLES, from_name
 from mechgroup.groups.permutation_text import CYCLE, parse_permutations
 from mechgroup.groups.permutations import from_cycles, from_sympy
 from mechgroup.groups.presentations import from_presentation
-from mechgroup.groups.table_text import NESTED_LISTS, find_grid, from_nested_lists, looks_like_table, split_cells
+from mechgroup.groups.table_text import (
+    NESTED_LISTS,
+    find_grid,
+    from_nested_lists,
+    looks_like_table,
+    split_cells,
+)
 from mechgroup.groups.tables import from_array, from_frame, from_grid
 
 _PROMPT = re.compile(r"^[ \t]*+(?:gap>|sage:|>>>).*\n?", re.MULTILINE)
@@ -91,7 +97,9 @@ def _from_text(text: str, left_first: bool) -> Group:
     text = _PROMPT.sub("", text) if _PROMPT.sub("", text).strip() else re.sub(r"gap>|sage:|>>>", "", text)
     formula = _as_formula(text)
     if not formula:
-        raise GroupError(f"The description of the group is empty. Give a name such as {EXAMPLES}, or a table.")
+        raise GroupError(
+            f"The description of the group is empty. Give a name such as {EXAMPLES}, or a table."
+        )
     if named := from_name(formula, left_first):
         return named
     if re.match(r"(?:(?:Finitely presented )?group\s*)?<\s*(?!Sym\()[^\W\d]", formula, re.IGNORECASE):
@@ -99,7 +107,7 @@ def _from_text(text: str, left_first: bool) -> Group:
     rows = split_cells(text)
     if NESTED_LISTS.match(formula) and not re.search(r"\]\s*\][\s,;]*+\[\s*\[", formula):
         return from_nested_lists(_without_preamble(text))
-    if CYCLE.search(formula) and not looks_like_table(rows):
+    if (CYCLE.search(formula) or "Permutation([" in formula) and not looks_like_table(rows):
         return from_cycles(parse_permutations(formula), left_first)
     if len(rows) > 1:
         return from_grid(find_grid(rows))

@@ -56,7 +56,9 @@ class Subgroup:
 
     @property
     def name(self) -> str:
-        return self.lattice.class_names[self.conjugacy_class] + ("" if self.is_normal else f".{self.position + 1}")
+        return self.lattice.class_names[self.conjugacy_class] + (
+            "" if self.is_normal else f".{self.position + 1}"
+        )
 
     def coset_index(self, side: str) -> Int[Tensor, " order"]:
         """For each g, the number of its coset: gH on the "left", Hg on the "right"."""

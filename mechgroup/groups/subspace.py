@@ -86,7 +86,9 @@ class Subspace:
             raise GroupError(f"Cannot join {self!r} with {other!r}: they belong to different groups.")
         if self.irreps is not None and other.irreps is not None:
             return self.group.subspace(self.irreps, other.irreps)
-        return Subspace(self.group, torch.cat([self.basis, other.basis], dim=1), f"{self.name} | {other.name}")
+        return Subspace(
+            self.group, torch.cat([self.basis, other.basis], dim=1), f"{self.name} | {other.name}"
+        )
 
     def __invert__(self) -> "Subspace":
         if self.irreps is None:
@@ -103,7 +105,9 @@ class Subspace:
 
 def span(functions: Float[Tensor, "order count"]) -> Float[Tensor, "order rank"]:
     """An orthonormal basis of the columns' span: the columns themselves if they are one."""
-    if torch.allclose(functions.T @ functions, torch.eye(functions.shape[1]).to(functions), rtol=0, atol=1e-10):
+    if torch.allclose(
+        functions.T @ functions, torch.eye(functions.shape[1]).to(functions), rtol=0, atol=1e-10
+    ):
         return functions
     vectors, values, _ = torch.linalg.svd(functions, full_matrices=False)
     return vectors[:, values > 1e-7 * values[0]]
@@ -112,6 +116,8 @@ def span(functions: Float[Tensor, "order count"]) -> Float[Tensor, "order rank"]
 def random_subspace(group: "Group", rank: int, seed: int) -> Subspace:
     """Uniformly random among subspaces orthogonal to the constant, as every non-trivial irrep is."""
     if not 0 <= rank < group.order:
-        raise GroupError(f"A random subspace of {group!r} has a rank from 0 to {group.order - 1}, not {rank}.")
+        raise GroupError(
+            f"A random subspace of {group!r} has a rank from 0 to {group.order - 1}, not {rank}."
+        )
     noise = torch.randn(group.order, rank, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
     return Subspace(group, torch.linalg.qr(noise - noise.mean(0)).Q, f"random {rank} (seed {seed})")

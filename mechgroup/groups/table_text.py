@@ -32,7 +32,9 @@ def from_nested_lists(text: str) -> Group:
     fields = {key.strip().lower(): value for key, value in data.items()}
     labels = fields.get("labels", fields.get("elements"))
     if not isinstance(fields.get("table"), list) or not isinstance(labels, list | None):
-        raise GroupError(f'JSON needs a list "table" and may have a list "labels"; it has {quoted(list(data))}.')
+        raise GroupError(
+            f'JSON needs a list "table" and may have a list "labels"; it has {quoted(list(data))}.'
+        )
     return from_array(fields["table"], labels)
 
 
@@ -107,5 +109,7 @@ def find_grid(rows: list[tuple[int, list[str]]]) -> Grid:
         grid[0].insert(0, "")
     for (number, _), row in zip(rows, grid):
         if len(row) != width:
-            raise GroupError(f"Line {number} has {len(row)} cells, where the table's other rows have {width}.")
+            raise GroupError(
+                f"Line {number} has {len(row)} cells, where the table's other rows have {width}."
+            )
     return grid

@@ -23,7 +23,9 @@ def from_array(table: Any, labels: Sequence[object] | None = None) -> Group:
     for number, row in enumerate(table, start=1):
         if isinstance(row, str | dict) or not hasattr(row, "__len__") or len(row) != len(rows[0]):
             raise GroupError(f"Row {number} of the table does not have {len(rows[0])} entries, as row 1 has.")
-    if isinstance(table, list | tuple) and any(isinstance(cell, list | dict) for row in table for cell in row):
+    if isinstance(table, list | tuple) and any(
+        isinstance(cell, list | dict) for row in table for cell in row
+    ):
         raise GroupError("The table's entries are lists. For generating matrices, pass field=.")
     array = np.asarray(table)
     if array.dtype.kind in "iu" and array.shape == (len(array), len(array)):
@@ -42,7 +44,9 @@ def from_array(table: Any, labels: Sequence[object] | None = None) -> Group:
 def from_frame(frame: Any) -> Group:
     """A DataFrame, with its labels in the index, in the first column or nowhere."""
     if frame.isna().to_numpy().any():
-        raise GroupError("The DataFrame has missing values. If NA is a label, read it with keep_default_na=False.")
+        raise GroupError(
+            "The DataFrame has missing values. If NA is a label, read it with keep_default_na=False."
+        )
     rows, columns = ([str(label) for label in axis] for axis in (frame.index, frame.columns))
     body = [[str(cell) for cell in row] for row in frame.to_numpy(dtype=object).tolist()]
     numbered_rows, numbered_columns = (axis == [str(k) for k in range(len(axis))] for axis in (rows, columns))
@@ -86,15 +90,17 @@ def from_grid(grid: Grid) -> Group:
 
 def _row_order(header: list[str], body: Grid) -> list[str]:
     """Unlabelled rows follow the header, which then reappears down the identity's column."""
-    if len(set(header)) == len(header) and header in body and tuple(header) not in zip(*body):
-        if all(sorted(column) == sorted(header) for column in zip(*body)):
-            raise GroupError("The rows have no labels and are not in the header's order. Add a header column.")
+    columns = list(zip(*body))
+    if tuple(header) not in columns and all(sorted(column) == sorted(header) for column in columns):
+        raise GroupError("The rows have no labels and are not in the header's order. Add a header column.")
     return header
 
 
 def _labelled(rows: list[str], columns: list[str], body: Grid) -> Group:
     if not len(rows) == len(columns) == len(body) == len(body[0]):
-        raise GroupError(f"The table has {len(body)} rows and {len(body[0])} columns for {len(columns)} labels.")
+        raise GroupError(
+            f"The table has {len(body)} rows and {len(body[0])} columns for {len(columns)} labels."
+        )
     position = {label: k for k, label in enumerate(columns)}
     if "" in position:
         raise GroupError(f"Column {position[''] + 1} has no label.")

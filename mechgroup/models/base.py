@@ -64,7 +64,9 @@ class GroupModel(EditableModel):
         hooks = [self.get_submodule(name) for name in (self.roles.pre, self.roles.neurons, self.roles.logits)]
         if not (per_pair <= {hook.name for hook in hooks} and per_element <= self.table_sites):
             return self.unfolded_forward
-        names = [name for name, _ in self.named_parameters()] + [name for name in self.site_axes if name in vars(self)]
+        names = [name for name, _ in self.named_parameters()] + [
+            name for name in self.site_axes if name in vars(self)
+        ]
         folded = self.fold({name: attrgetter(name)(self) for name in names})
         tables = Tables(**{name: table[None].contiguous() for name, table in folded.items()})
         shape = (-1, 1) if "pos" in find_site(self, self.roles.pre).axes else (-1,)
@@ -84,7 +86,9 @@ class GroupModel(EditableModel):
     def checked_pairs(self, pairs: Any) -> Int[Tensor, "batch 2"]:
         pairs = torch.as_tensor(pairs, device=device_of(self))
         if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.is_floating_point():
-            raise ValueError(f"The input is integers of shape (batch, 2), not {pairs.dtype} {tuple(pairs.shape)}.")
+            raise ValueError(
+                f"The input is integers of shape (batch, 2), not {pairs.dtype} {tuple(pairs.shape)}."
+            )
         if len(pairs) and not 0 <= pairs.min() <= pairs.max() < self.group.order:
             raise ValueError(f"The elements of {self.group!r} are numbered from 0 to {self.group.order - 1}.")
         return pairs.long()

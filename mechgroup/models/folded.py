@@ -68,7 +68,9 @@ def stacked_product(a: Float[Tensor, "run n k"], b: Float[Tensor, "run k m"]) ->
 def _sum_rows(table: Tensor, index: Tensor, attention: Tensor | None) -> Tensor:
     # Detached, because embedding_bag otherwise prepares a backward pass even under no_grad.
     weights = None if attention is None else attention.detach()
-    return functional.embedding_bag(index, table.detach().flatten(0, 2), per_sample_weights=weights, mode="sum")
+    return functional.embedding_bag(
+        index, table.detach().flatten(0, 2), per_sample_weights=weights, mode="sum"
+    )
 
 
 def _add_bias(x: Tensor, bias: Tensor | None) -> Tensor:

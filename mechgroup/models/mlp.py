@@ -100,7 +100,9 @@ class MLP(GroupModel):
         logits = product(post, self.W_U)
         return self.hook_logits(logits if self.b_U is None else logits + self.b_U)
 
-    def _side(self, element: Tensor, table: Tensor, hook: HookPoint, side: int) -> Float[Tensor, "batch neuron"]:
+    def _side(
+        self, element: Tensor, table: Tensor, hook: HookPoint, side: int
+    ) -> Float[Tensor, "batch neuron"]:
         W_in = self._halves(self.W_in)[side]
         part = product(hook(embedding(element, table)), W_in)
         edited = vars(self).get(("W_L", "W_R")[side])
@@ -110,6 +112,8 @@ class MLP(GroupModel):
         to_left, to_right = self._halves(weights["W_in"])
         left = matmul(self.hook_embed_left(weights["W_left"]), to_left)
         right = matmul(self.hook_embed_right(weights["W_right"]), to_right)
-        rows = torch.cat([self.hook_left(weights.get("W_L", left)), self.hook_right(weights.get("W_R", right))])
+        rows = torch.cat(
+            [self.hook_left(weights.get("W_L", left)), self.hook_right(weights.get("W_R", right))]
+        )
         bias = {"output_bias": weights["b_U"]} if "b_U" in weights else {}
         return {"rows": rows[None], "readout": weights["W_U"], **bias}

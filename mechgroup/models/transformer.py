@@ -19,7 +19,10 @@ from mechgroup_hooks import FoldedWeight, device_of
 _ATTN, _MLP = "blocks.0.attn.", "blocks.0.mlp."
 # TransformerLens's shortcuts on the model. Those of a block gain an axis over layers.
 _SHORTCUTS = {"W_E": "embed", "W_pos": "pos_embed", "W_U": "unembed"}
-_PER_LAYER = {**dict.fromkeys(["W_Q", "W_K", "W_V", "W_O"], "attn"), **dict.fromkeys(["W_in", "b_in", "W_out", "b_out"], "mlp")}
+_PER_LAYER = {
+    **dict.fromkeys(["W_Q", "W_K", "W_V", "W_O"], "attn"),
+    **dict.fromkeys(["W_in", "b_in", "W_out", "b_out"], "mlp"),
+}
 
 
 class Transformer(GroupModel):
@@ -51,11 +54,15 @@ class Transformer(GroupModel):
         **{f"{_ATTN}hook_{x}": "pair head pos key" for x in ("attn_scores", "pattern")},
         f"{_ATTN}hook_z": "pair pos head d_head",
         **{f"{_MLP}hook_{x}": "pair pos neuron" for x in ("pre", "post")},
-        **{f"blocks.0.hook_{x}": "pair pos model" for x in ("attn_out", "resid_mid", "mlp_out", "resid_post")},
+        **{
+            f"blocks.0.hook_{x}": "pair pos model" for x in ("attn_out", "resid_mid", "mlp_out", "resid_post")
+        },
         "hook_logits": "pair element",
     }
     table_sites: ClassVar[set[str]] = {"hook_embed", "blocks.0.hook_resid_pre"}
-    inside_folded: ClassVar[dict[str, list[str]]] = {"W_logit": ["blocks.0.hook_mlp_out", "blocks.0.hook_resid_post"]}
+    inside_folded: ClassVar[dict[str, list[str]]] = {
+        "W_logit": ["blocks.0.hook_mlp_out", "blocks.0.hook_resid_post"]
+    }
     roles = Roles(
         "embed.W_E", "embed.W_E", "W_logit", "hook_embed", f"{_MLP}hook_pre", f"{_MLP}hook_post", "hook_logits",
         attention=f"{_ATTN}hook_attn_scores",
@@ -73,7 +80,13 @@ class Transformer(GroupModel):
         seed: int = 0,
     ) -> None:
         super().__init__(
-            group, activation, width=width, neurons=neurons, heads=heads, head_width=head_width, equals_output=equals_output
+            group,
+            activation,
+            width=width,
+            neurons=neurons,
+            heads=heads,
+            head_width=head_width,
+            equals_output=equals_output,
         )
         self.embed, self.pos_embed = nn.Module(), nn.Module()
         self.embed.W_E, self.pos_embed.W_pos = zeros(group.order + 1, width), zeros(3, width)
@@ -99,7 +112,9 @@ class Transformer(GroupModel):
             f"{_MLP}W_in": (cfg.d_mlp, cfg.d_model),
             f"{_MLP}W_out": (cfg.d_model, cfg.d_mlp),
         }
-        weights = {name: torch.randn(shape, generator=generator) / cfg.d_model**0.5 for name, shape in shapes.items()}
+        weights = {
+            name: torch.randn(shape, generator=generator) / cfg.d_model**0.5 for name, shape in shapes.items()
+        }
         weights["unembed.W_U"] = torch.randn(cfg.d_model, outputs, generator=generator) / outputs**0.5
         self.load_nanda_layout({**self.state_dict(), **weights})
 
@@ -108,7 +123,9 @@ class Transformer(GroupModel):
         state = {name: weights[name] for name in self.state_dict() if name != "unembed.W_U_equals"}
         for name in ("embed.W_E", *(f"{_ATTN}W_{x}" for x in "QKV"), f"{_MLP}W_in", f"{_MLP}W_out"):
             state[name] = state[name].mT
-        state[f"{_ATTN}W_O"] = rearrange(state[f"{_ATTN}W_O"], "model (head d) -> head d model", head=self.cfg.n_heads)
+        state[f"{_ATTN}W_O"] = rearrange(
+            state[f"{_ATTN}W_O"], "model (head d) -> head d model", head=self.cfg.n_heads
+        )
         if self.settings["equals_output"]:
             state["unembed.W_U"], state["unembed.W_U_equals"] = state["unembed.W_U"].tensor_split([-1], dim=1)
         self.load_state_dict(state)
@@ -147,7 +164,9 @@ class Transformer(GroupModel):
     def tokens_to_residual_directions(self, tokens: Any) -> Float[Tensor, "... model"]:
         return self.W_U.T[tokens]
 
-    def accumulated_bias(self, layer: int, mlp_input: bool = False, include_mlp_biases: bool = True) -> Tensor:
+    def accumulated_bias(
+        self, layer: int, mlp_input: bool = False, include_mlp_biases: bool = True
+    ) -> Tensor:
         return self.b_out[0] * (layer > 0 and include_mlp_biases)
 
     def forward(
@@ -185,7 +204,7 @@ class Transformer(GroupModel):
             inputs = torch.cat([elements, positions[:2] - last])
         else:
             embed = self.hook_embed(torch.stack([elements, elements, equals.expand_as(elements)], dim=1))
-            resid = self.blocks[0].hook_resid_pre(embed + positions)
+            resid = self.hook_dict["blocks.0.hook_resid_pre"](embed + positions)
             last = resid[:1, 2]
             inputs = torch.cat([resid[:, 0], resid[:, 1]]) - last
 

@@ -23,7 +23,9 @@ class Attention(nn.Module):
         self, resid: Float[Tensor, "batch pos model"], last_only: bool
     ) -> Float[Tensor, "batch query model"]:
         def per_head(x: Tensor, weight: Tensor) -> Float[Tensor, "batch pos head d_head"]:
-            return product(x, rearrange(weight, "head model d -> model (head d)")).unflatten(-1, (len(weight), -1))
+            return product(x, rearrange(weight, "head model d -> model (head d)")).unflatten(
+                -1, (len(weight), -1)
+            )
 
         q = self.hook_q(per_head(resid[:, -1:] if last_only else resid, self.W_Q))
         k, v = self.hook_k(per_head(resid, self.W_K)), self.hook_v(per_head(resid, self.W_V))
@@ -48,7 +50,9 @@ class FeedForward(nn.Module):
         self.W_out, self.b_out = zeros(neurons, width), zeros(width)
         self.hook_pre, self.hook_post = HookPoint(), HookPoint()
 
-    def forward(self, resid: Float[Tensor, "batch pos model"]) -> tuple[Tensor, Float[Tensor, "batch pos neuron"]]:
+    def forward(
+        self, resid: Float[Tensor, "batch pos model"]
+    ) -> tuple[Tensor, Float[Tensor, "batch pos neuron"]]:
         pre = self.hook_pre(product(resid, self.W_in).add_(self.b_in))
         post = self.hook_post(ACTIVATIONS[self.activation](pre))
         return product(post, self.W_out).add_(self.b_out), post

@@ -35,7 +35,7 @@ class Config(Settings):
     seed: Seed = 0
 
     task: Literal["product", "random", "table"] = "product"
-    train_share: float = Field(0.4, gt=0, le=1)
+    train_share: float = Field(default=0.4, gt=0, le=1)
     split: Literal["torch", "python"] = "torch"
     split_seed: Seed = 0
 
@@ -50,15 +50,15 @@ class Config(Settings):
     equals_output: bool = False
 
     optimizer: Literal["adam", "adamw"] = "adamw"
-    lr: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(1.0, ge=0)
+    lr: float = Field(default=1e-3, gt=0)
+    weight_decay: float = Field(default=1.0, ge=0)
     decay_bias: bool = True
     betas: tuple[Beta, Beta] = (0.9, 0.98)
-    warmup: int = Field(0, ge=0)
-    cooldown: float = Field(0.0, ge=0, le=1)
-    steps: int = Field(0, ge=0, le=10**8)
-    log_every: int = Field(100, ge=1)
-    snapshot_every: int = Field(100, ge=0)
+    warmup: int = Field(default=0, ge=0)
+    cooldown: float = Field(default=0.0, ge=0, le=1)
+    steps: int = Field(default=0, ge=0, le=10**8)
+    log_every: int = Field(default=100, ge=1)
+    snapshot_every: int = Field(default=100, ge=0)
 
     def build_model(self, group: Group) -> GroupModel:
         model, keys = MODELS[self.model]
@@ -70,7 +70,9 @@ class Config(Settings):
         return self.lr * rise * fall
 
     def __repr__(self) -> str:
-        unused = {key for _, keys in MODELS.values() for key in keys} - set(MODELS.get(self.model, (None, ()))[1])
+        unused = {key for _, keys in MODELS.values() for key in keys} - set(
+            MODELS.get(self.model, (None, ()))[1]
+        )
         return f"Config({', '.join(f'{key}={value!r}' for key, value in self if key not in unused)})"
 
     __str__ = __repr__

@@ -46,7 +46,9 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
     record = {"format_version": FORMAT_VERSION, **record}
-    write_atomically(path, json.dumps({**record, "sha256": checksum(record)}, allow_nan=False).encode() + b"\n")
+    write_atomically(
+        path, json.dumps({**record, "sha256": checksum(record)}, allow_nan=False).encode() + b"\n"
+    )
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -88,16 +90,18 @@ def read_tensors(path: Path, owner: str) -> dict[str, Tensor]:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Keep other writers out. The operating system drops the lock if the process dies."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file, and a folder is needed.")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    lock = filelock.FileLock(folder / ".lock", timeout=-1 if wait else 0)
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise ValueError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from None
+        raise ValueError(
+            f"Another process is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
     try:
         yield
     finally:

@@ -59,7 +59,9 @@ class RunFolder:
             if record["id"] == self.identity:
                 return record["finished"]
             ours = config.model_dump(mode="json")
-            changed = [f"{key}={value!r}" for key, value in record["config"].items() if ours.get(key) != value]
+            changed = [
+                f"{key}={value!r}" for key, value in record["config"].items() if ours.get(key) != value
+            ]
             how = f" with {', '.join(changed[:4])}" if changed else ""
             raise ValueError(
                 f"{self.path} already holds another run ({record['group']['name']}{how}), "
@@ -67,12 +69,19 @@ class RunFolder:
             )
         for name in _TAKEN:
             if (self.path / name).exists():
-                raise ValueError(f"{self.path} already holds {name}, and is never overwritten. Choose another folder.")
+                raise ValueError(
+                    f"{self.path} already holds {name}, and is never overwritten. Choose another folder."
+                )
         self._write_record(config, task, finished=False)
         return False
 
     def finish(
-        self, config: Config, task: Task, weights: Mapping[str, Tensor], history: pd.DataFrame, snapshots: list[int]
+        self,
+        config: Config,
+        task: Task,
+        weights: Mapping[str, Tensor],
+        history: pd.DataFrame,
+        snapshots: list[int],
     ) -> None:
         table = task.group.table.to(torch.int16)
         answers = {} if task.is_product else {"labels": task.labels.to(torch.int16)}
@@ -112,16 +121,28 @@ class Snapshots(Mapping[int, dict[str, Tensor]]):
         return Snapshots(self.folder, sorted(set(steps) & set(self.steps)))
 
     def __repr__(self) -> str:
-        return f"Snapshots({len(self)}, steps {self.steps[0]:,} to {self.steps[-1]:,})" if self else "Snapshots(none)"
+        return (
+            f"Snapshots({len(self)}, steps {self.steps[0]:,} to {self.steps[-1]:,})"
+            if self
+            else "Snapshots(none)"
+        )
 
 
 def read_folder(path: Path) -> tuple[Config, Task, dict[str, Tensor], pd.DataFrame, Snapshots]:
     record = read_record(path / RECORD)
     if not record["finished"]:
-        raise ValueError(f"The run in {path} is not finished. Repeat the command that started it, and it carries on.")
+        raise ValueError(
+            f"The run in {path} is not finished. Repeat the command that started it, and it carries on."
+        )
     folder = RunFolder(path, record["id"])
     stored, columns = folder.read("task"), folder.read("history")
     group = Group(stored["table"], record["group"]["labels"], record["group"]["name"])
     task = Task(group, stored.get("labels", group.table).flatten().long(), stored["train_mask"])
     history = pd.DataFrame({name: columns[name].numpy() for name in record["history"]})
-    return validated(Config, record["config"]), task, folder.read("weights"), history, Snapshots(folder, record["snapshots"])
+    return (
+        validated(Config, record["config"]),
+        task,
+        folder.read("weights"),
+        history,
+        Snapshots(folder, record["snapshots"]),
+    )

@@ -30,7 +30,11 @@ def load(source: str | os.PathLike[str], *, model: nn.Module | None = None, devi
         close = difflib.get_close_matches(str(source), bundled, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise ValueError(f"No run at {str(source)!r}.{hint} The bundled runs are: {', '.join(bundled)}.")
-    run = _load_ours(path, model) if (path / RECORD).exists() or any(path.glob("*.safetensors")) else load_authors(path)
+    run = (
+        _load_ours(path, model)
+        if (path / RECORD).exists() or any(path.glob("*.safetensors"))
+        else load_authors(path)
+    )
     if not all(weight.isfinite().all() for weight in run.model.parameters()):
         raise DamagedFile(f"{path}: {NotFinite(run.model)}")
     run.model.to(checked_device(device))
@@ -57,16 +61,22 @@ def checked_device(device: str | torch.device | None) -> torch.device:
     try:
         return torch.empty(0, device=device or "cpu").device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"Cannot use device {device!r}: {str(error).splitlines()[0]}. Try device='cpu'.") from None
+        raise ValueError(
+            f"Cannot use device {device!r}: {str(error).splitlines()[0]}. Try device='cpu'."
+        ) from None
 
 
 def _load_ours(path: Path, template: nn.Module | None) -> Run:
     config, task, weights, history, snapshots = read_folder(path)
     if template is None and config.model == "custom":
-        raise ValueError(f"{path} holds the weights of your own model. Load it with mg.load(path, model=YourModel(...)).")
+        raise ValueError(
+            f"{path} holds the weights of your own model. Load it with mg.load(path, model=YourModel(...))."
+        )
     model = config.build_model(task.group) if template is None else copy.deepcopy(template)
     try:
         model.to(next(x.dtype for x in weights.values() if x.is_floating_point())).load_state_dict(weights)
     except RuntimeError as error:
-        raise ValueError(f"The weights in {path} do not fit this model: {' '.join(str(error).split())}") from None
+        raise ValueError(
+            f"The weights in {path} do not fit this model: {' '.join(str(error).split())}"
+        ) from None
     return Run(model, task, config, history, snapshots)

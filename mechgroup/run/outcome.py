@@ -29,7 +29,7 @@ def describe_outcome(accuracy: pd.Series, config: Config, task: Task) -> str:
     elif config.weight_decay == 0:
         advice = "Without weight decay nothing favours the general rule. Raise weight_decay."
     elif accuracy["train"] < 0.99:
-        advice = f"It does not fit the training pairs yet. Raise steps (now {config.steps:,}) or neurons, or lower weight_decay."
+        advice = f"It does not fit yet. Raise steps (now {config.steps:,}) or neurons, or lower weight_decay."
     else:
         advice = f"Raise train_share (now {config.train_share:g}), steps (now {config.steps:,}) or neurons."
     return f"Did not generalise: {result}. {advice}"

@@ -73,7 +73,13 @@ class Run:
         return hooks.cache(self.model, self.task.inputs, *edits, names_filter=names_filter)
 
     def spectrum(
-        self, site: str, of: str | None = None, *, centre: bool = False, pos: int | None = None, head: int | None = None
+        self,
+        site: str,
+        of: str | None = None,
+        *,
+        centre: bool = False,
+        pos: int | None = None,
+        head: int | None = None,
     ) -> pd.DataFrame:
         """The share of a site's squared norm in each irrep, with the constant left out if `centre`.
 
@@ -155,7 +161,9 @@ class Run:
             if (path / RECORD).exists() and self._is_saved_in(path):
                 return path
             if target.claim(self.config, self.task):
-                raise ValueError(f"{path} already holds this run with another history. Choose another folder.")
+                raise ValueError(
+                    f"{path} already holds this run with another history. Choose another folder."
+                )
             for step, snapshot in self.snapshots.items():
                 target.write(f"snapshots/{step}", snapshot)
             target.finish(self.config, self.task, weights, history, list(self.snapshots))
@@ -175,7 +183,13 @@ class Run:
 
     def to(self, *args: Any, **kwargs: Any) -> "Run":
         """A copy on another device or in another dtype; the arguments are those of torch's `to`."""
-        return Run(copy.deepcopy(self.model).to(*args, **kwargs), self.task, self.config, self.history, self.snapshots)
+        return Run(
+            copy.deepcopy(self.model).to(*args, **kwargs),
+            self.task,
+            self.config,
+            self.history,
+            self.snapshots,
+        )
 
     @property
     def generalised(self) -> bool:

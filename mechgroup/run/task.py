@@ -53,7 +53,9 @@ def make_task(group: Group, config: Config, answers: Any = None) -> Task:
     if config.task == "random":
         # Another generator than the split's, so that answers and split are independent.
         answers = np.random.RandomState(config.split_seed % 2**32).randint(group.order, size=pairs)
-    return Task(group, group.table.flatten() if config.task == "product" else _labels(group, answers), train_mask)
+    return Task(
+        group, group.table.flatten() if config.task == "product" else _labels(group, answers), train_mask
+    )
 
 
 def _labels(group: Group, answers: Any) -> Int[Tensor, " pair"]:

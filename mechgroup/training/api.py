@@ -1,6 +1,7 @@
 """`mg.train`."""
 
 import copy
+import logging
 import os
 import warnings
 from collections.abc import Sequence
@@ -19,9 +20,12 @@ from mechgroup.run.files import locked
 from mechgroup.run.folder import RunFolder, Snapshots, identify
 from mechgroup.run.loading import checked_device
 from mechgroup.run.task import make_task
+from mechgroup.training.fast import describe_choice
 from mechgroup.training.presets import resolve
 from mechgroup.training.trainer import Job, Trainer
 from mechgroup_hooks import check_fits
+
+_LOG = logging.getLogger("mechgroup")
 
 
 def train(
@@ -56,6 +60,8 @@ def train(
     if config.model == "custom" and own is None:
         raise ValueError("For a model of your own, pass the module itself as model=.")
     folder = None if out is None else Path(out).expanduser()
+    if preset == "fast" and own is None and not {"neurons", "train_share"} & set(settings):
+        _LOG.info(describe_choice(learned, config))
     [run] = train_together([(config, make_task(learned, config, task), folder)], device, progress, own)
     if config.steps and run.history.test_accuracy.iloc[-1] < 0.99:
         warnings.warn(run.outcome, DidNotGeneralise, stacklevel=2)
@@ -95,7 +101,9 @@ def train_together(
 
 def _check_memory(config: Config, task: Task, runs: int, device: torch.device) -> None:
     heads = config.heads if config.model == "transformer" else 1
-    numbers = (task.group.order + config.width) * (config.neurons + config.width + task.group.order) * 2 * heads
+    numbers = (
+        (task.group.order + config.width) * (config.neurons + config.width + task.group.order) * 2 * heads
+    )
     # Weights, gradients and two moments; and each training pair's indices, kept both ways.
     size = runs * (16 * numbers + int(task.train_mask.sum()) * heads * 64)
     check_fits(size, device, f"Training on {task.group!r}", "Lower neurons, width or train_share.")
@@ -103,13 +111,17 @@ def _check_memory(config: Config, task: Task, runs: int, device: torch.device) -
 
 def _fit(jobs: list[Job], progress: bool | None) -> None:
     first = jobs[0]
-    title = f"{first.task.group.name} {first.config.model}"
+    config = first.config
+    size = "" if config.model == "custom" else f", {config.neurons} neurons"
+    title = f"{first.task.group.name} {config.model}{size}, train share {config.train_share:g}"
     hidden = None if progress is None else not progress
-    with tqdm(total=first.config.steps, initial=first.step, desc=title, unit="step", disable=hidden) as bar:
+    with tqdm(total=config.steps, initial=first.step, desc=title, unit="step", disable=hidden) as bar:
 
         def show(job: Job) -> None:
             _, train_loss, _, _, test_accuracy, _ = job.history[-1]
-            bar.set_postfix_str(f"train loss {train_loss:.2g}, test accuracy {test_accuracy:.1%}", refresh=False)
+            bar.set_postfix_str(
+                f"train loss {train_loss:.2g}, test accuracy {test_accuracy:.1%}", refresh=False
+            )
             bar.update(job.step - bar.n)
 
         Trainer(jobs).run(show)

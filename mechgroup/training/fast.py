@@ -21,16 +21,31 @@ def circuit_rank(group: Group) -> int:
 
 
 def fast_settings(group: Group, model: str) -> dict[str, Any]:
-    rank = circuit_rank(group)
-    share = 0.4 * math.sqrt(120 / group.order * (rank + 32) / 49)
+    """Scaled from what works on S5 (order 120, rank 17): 128 neurons and half of the pairs."""
+    rank, size = circuit_rank(group), group.order / 120
+    # A circuit has about order x rank unknowns, against order^2 pairs.
+    share = 0.5 * math.sqrt((max(rank, 17) + 15) / 32 / size)
+    # The transformer embeds both inputs alike, which helps only if their order does not matter.
+    commutes = group.cayley.is_abelian
+    if model == "transformer":
+        share *= 0.8 if commutes else 1.4
     settings = {
+        "train_share": min(round(share * 20) / 20, 0.9),
         "optimizer": "adam",
-        "lr": 3e-2,
-        "weight_decay": 2e-4,
-        "steps": 1500,
+        # The weights' norm grows with the order, and the mean loss does not.
+        "weight_decay": float(f"{2e-4 / max(size, 1):.2g}"),
+        "warmup": 30,
         "cooldown": 0.3,
         "log_every": 50,
         "snapshot_every": 50,
-        "train_share": min(round(share * 20) / 20, 0.9),
     }
-    return {**settings, "neurons": 128} if model == "mlp" else {**settings, "lr": 1e-2}
+    if model == "transformer":
+        return {**settings, "lr": 1e-2, "steps": 800 if commutes else 2500}
+    return {**settings, "lr": 3e-2, "steps": 1000, "neurons": 128 * min(1 + rank // 27, 4)}
+
+
+def describe_choice(group: Group, settings: Any) -> str:
+    return (
+        f"fast picked {settings.neurons} neurons and a train share of {settings.train_share:g}: {group.name} has "
+        f"order {group.order}, and irreps of total rank {circuit_rank(group)} tell its elements apart."
+    )

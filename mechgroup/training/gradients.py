@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag, threshold_
+from torch.nn.functional import embedding_bag
 
 from mechgroup.models import GroupModel
 from mechgroup.models.folded import ACTIVATIONS, Tables, stacked_product
@@ -30,7 +30,7 @@ def loss_gradient(
     zero in float32, long before training is over.
     """
     gradient = logits.softmax(1).scatter_(1, labels, 0)
-    threshold_(gradient, 1e-25, 0)  # Far below Adam's epsilon, and denormals are slow.
+    torch.threshold_(gradient, 1e-25, 0)  # Far below Adam's epsilon, and denormals are slow.
     return gradient.scatter_(1, labels, -gradient.sum(1, keepdim=True)).div_(count)
 
 
@@ -63,7 +63,9 @@ class FoldedGradient:
         block = max(_CACHED_NUMBERS // (heads * neurons), 1)
         rows = torch.stack([_in_cache_order(task, block) for task in tasks])
         pairs = torch.stack([task.inputs[chosen] for task, chosen in zip(tasks, rows)]).to(tables.rows.device)
-        labels = torch.stack([task.labels[chosen] for task, chosen in zip(tasks, rows)]).to(tables.rows.device)
+        labels = torch.stack([task.labels[chosen] for task, chosen in zip(tasks, rows)]).to(
+            tables.rows.device
+        )
         self.count = rows.shape[1]
         # Each piece yields a gradient for the whole table, so it should not be shorter than that.
         size = max(PIECE_SIZE // max(tables.readout.shape[1:]), heads * inputs)
@@ -77,7 +79,9 @@ class FoldedGradient:
         if len(next(iter(self.weights.values()))) > 1:
             fold = partial(self.model.fold, matmul=torch.matmul, training=True)
             return Tables(**torch.vmap(fold)(self.weights))
-        folded = self.model.fold({name: stack.squeeze(0) for name, stack in self.weights.items()}, training=True)
+        folded = self.model.fold(
+            {name: stack.squeeze(0) for name, stack in self.weights.items()}, training=True
+        )
         return Tables(**{name: table[None] for name, table in folded.items()})
 
     def backward(self) -> None:
@@ -94,13 +98,19 @@ class FoldedGradient:
                 for name, gradient in found.items():
                     totals[name] = totals[name].add_(gradient) if name in totals else gradient
         # Autograd carries the gradient from the small tables to the weights.
-        torch.autograd.backward([*outputs, *(getattr(tables, name) for name in totals)], [*gradients, *totals.values()])
+        torch.autograd.backward(
+            [*outputs, *(getattr(tables, name) for name in totals)], [*gradients, *totals.values()]
+        )
 
-    def _piece_gradients(self, tables: Tables, piece: "_Piece", attention: Tensor | None) -> dict[str, Tensor]:
+    def _piece_gradients(
+        self, tables: Tables, piece: "_Piece", attention: Tensor | None
+    ) -> dict[str, Tensor]:
         def by_run(x: Tensor) -> Tensor:
             return x.unflatten(0, (len(tables.rows), -1))
 
-        post, through_activation = _activate(self.model.activation, tables.pre_activation(piece.index, attention))
+        post, through_activation = _activate(
+            self.model.activation, tables.pre_activation(piece.index, attention)
+        )
         d_logits = loss_gradient(tables.logits(post, piece.index, attention), piece.labels, self.count)
         found = {"readout": stacked_product(by_run(d_logits).mT, by_run(post)).mT}
         d_pre = through_activation(stacked_product(by_run(d_logits), tables.readout.mT).flatten(0, 1))
@@ -111,7 +121,9 @@ class FoldedGradient:
             if getattr(tables, table) is not None:
                 found[table] = piece.sum_over_examples(gradient, weights)
                 if attention is not None:
-                    found["attention"] = found.get("attention", 0) + piece.dot_rows(gradient, getattr(tables, table))
+                    found["attention"] = found.get("attention", 0) + piece.dot_rows(
+                        gradient, getattr(tables, table)
+                    )
         return found
 
 
@@ -146,7 +158,9 @@ class _Piece:
         self.by_row = bags.argsort(stable=True)
         self.examples, self.offsets = self.by_row // self.index.shape[1], counts.cumsum(0) - counts
 
-    def sum_over_examples(self, gradient: Tensor, weights: Tensor | None) -> Float[Tensor, "run head input width"]:
+    def sum_over_examples(
+        self, gradient: Tensor, weights: Tensor | None
+    ) -> Float[Tensor, "run head input width"]:
         runs, heads, inputs = self.table_shape
         sums = embedding_bag(self.examples, gradient, self.offsets, per_sample_weights=weights, mode="sum")
         return sums.view(runs, inputs, heads, -1).transpose(1, 2)
@@ -163,4 +177,6 @@ class _Piece:
                 self._starts, self.index.flatten(), rows.new_zeros(self.index.numel()), (len(gradient), len(rows)),
                 check_invariants=False,
             )  # fmt: skip
-        return torch.sparse.sampled_addmm(pattern, gradient, rows.T, out=pattern).values().view(self.index.shape)
+        return (
+            torch.sparse.sampled_addmm(pattern, gradient, rows.T, out=pattern).values().view(self.index.shape)
+        )

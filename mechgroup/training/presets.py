@@ -42,7 +42,19 @@ def resolve(group: Group, model: str | None, preset: str, seed: int, overrides: 
     if preset == "fast":
         settings = fast_settings(group, model)
     else:
-        settings = {key: value for key, value in PAPERS[preset].items() if model == own_model or key not in architecture}
+        settings = {
+            key: value
+            for key, value in PAPERS[preset].items()
+            if model == own_model or key not in architecture
+        }
     shape = {"width": 128, "neurons": 512} if model == "transformer" else {}
-    values = {"model": model, "preset": preset, "seed": seed, "split_seed": seed, **shape, **settings, **overrides}
+    values = {
+        "model": model,
+        "preset": preset,
+        "seed": seed,
+        "split_seed": seed,
+        **shape,
+        **settings,
+        **overrides,
+    }
     return validated(Config, values)

@@ -45,7 +45,9 @@ class Job:
         if (self.folder.path / "resume.safetensors").exists():
             self.moments = self.folder.read("resume")
             self.history = self.moments.pop("history").tolist()
-            self.model.load_state_dict({name: self.moments.pop(f"weights/{name}") for name in self.model.state_dict()})
+            self.model.load_state_dict(
+                {name: self.moments.pop(f"weights/{name}") for name in self.model.state_dict()}
+            )
 
     def snapshot_steps(self) -> list[int]:
         every, steps = self.config.snapshot_every, self.config.steps
@@ -69,9 +71,12 @@ class Job:
 class Trainer:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.jobs, self.config, self.step = jobs, jobs[0].config, jobs[0].step
-        parameters = [{name: p for name, p in job.model.named_parameters() if p.requires_grad} for job in jobs]
+        parameters = [
+            {name: p for name, p in job.model.named_parameters() if p.requires_grad} for job in jobs
+        ]
         self.weights = {
-            name: torch.stack([own[name].detach() for own in parameters]).requires_grad_() for name in parameters[0]
+            name: torch.stack([own[name].detach() for own in parameters]).requires_grad_()
+            for name in parameters[0]
         }
         # Each model looks into the stack, so it can be scored and saved as it is.
         for k, own in enumerate(parameters):
@@ -89,13 +94,17 @@ class Trainer:
         config = self.config
         exempt = [stack for stack in self.weights.values() if stack.ndim == 2 and not config.decay_bias]
         decayed = [stack for stack in self.weights.values() if stack.ndim != 2 or config.decay_bias]
-        groups = [{"params": decayed}, *([{"params": exempt, "weight_decay": 0.0}] if exempt else [])]
+        groups: list[Any] = [{"params": decayed}, *([{"params": exempt, "weight_decay": 0.0}] if exempt else [])]
         kind = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
-        optimizer = kind(groups, lr=config.lr, betas=config.betas, weight_decay=config.weight_decay, fused=True)
+        optimizer = kind(
+            groups, lr=config.lr, betas=config.betas, weight_decay=config.weight_decay, fused=True
+        )
         for name, stack in self.weights.items():
             optimizer.state[stack]["step"] = torch.tensor(float(self.step), device=stack.device)
             for moment in ("exp_avg", "exp_avg_sq"):
-                saved = [job.moments.get(f"{moment}/{name}", torch.zeros(stack.shape[1:])) for job in self.jobs]
+                saved = [
+                    job.moments.get(f"{moment}/{name}", torch.zeros(stack.shape[1:])) for job in self.jobs
+                ]
                 optimizer.state[stack][moment] = torch.stack(saved).to(stack)
         return optimizer
 
@@ -137,7 +146,11 @@ class Trainer:
     def _flush_denormals(self) -> None:
         """A dead neuron's numbers decay until processors slow down on them."""
         for stack, state in self.optimizer.state.items():
-            for x, floor in ((stack, _NEGLIGIBLE), (state["exp_avg"], _NEGLIGIBLE**2), (state["exp_avg_sq"], _NEGLIGIBLE**2)):
+            for x, floor in (
+                (stack, _NEGLIGIBLE),
+                (state["exp_avg"], _NEGLIGIBLE**2),
+                (state["exp_avg_sq"], _NEGLIGIBLE**2),
+            ):
                 x.copy_(x.hardshrink(floor))
 
     def _checkpoint(self) -> None:
@@ -147,4 +160,6 @@ class Trainer:
                 for name, stack in self.weights.items():
                     for moment in ("exp_avg", "exp_avg_sq"):
                         tensors[f"{moment}/{name}"] = self.optimizer.state[stack][moment][k]
-                job.folder.write("resume", {**tensors, "history": torch.tensor(job.history, dtype=torch.float64)})
+                job.folder.write(
+                    "resume", {**tensors, "history": torch.tensor(job.history, dtype=torch.float64)}
+                )

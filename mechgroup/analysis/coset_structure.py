@@ -1,0 +1,150 @@
+"""Stander's measures: on which subgroups' cosets each neuron is constant."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from mechgroup.analysis.roles import Additive, NotApplicable
+from mechgroup.groups import Group, GroupError, Subgroup
+from mechgroup.run import Run
+from mechgroup_hooks import Directions, Edit, ablate
+
+CONCENTRATED = 0.01  # Wu's form
+SCORE_LIMIT = 1.0  # Stander's form
+
+
+def proper_subgroups(group: Group) -> list[Subgroup]:
+    try:
+        proper = group.subgroups()[1:-1]
+    except GroupError as error:
+        raise NotApplicable(str(error)) from None
+    if not proper:
+        raise NotApplicable(f"{group.name} has no proper subgroup, so there are no cosets to find.")
+    return proper
+
+
+def concentration(
+    group: Group, functions: Float[Tensor, "order count"], side: str, form: str = "wu"
+) -> Float[Tensor, "subgroup count"]:
+    """Variance within cosets over total variance, for each of `G.subgroups()[1:-1]`.
+
+    "wu" averages the cosets' variances, and lies in [0, 1]. "stander" adds their sample variances.
+
+    >>> G = mg.group("C4")
+    >>> mg.analysis.concentration(G, torch.tensor([[1.0], [5.0], [1.0], [5.0]]), "left").tolist()
+    [[0.0]]
+    """
+    if form not in ("wu", "stander"):
+        raise ValueError(f"form is 'wu' or 'stander', not {form!r}.")
+    subgroups = proper_subgroups(group)
+    centred = functions.double() - functions.double().mean(0)
+    between = torch.stack([centred[h.cosets(side)].sum(1).square().sum(0) / h.order for h in subgroups])
+    within = (1 - between / centred.square().sum(0)).nan_to_num(1).clamp(0, 1)
+    return within if form == "wu" else _as_stander(subgroups, within)
+
+
+def _as_stander(subgroups: list[Subgroup], within: Tensor) -> Tensor:
+    return within * torch.tensor([(h.group.order - 1) / (h.order - 1) for h in subgroups])[:, None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cosets:
+    """The coset explanation. A neuron's left part is constant on cosets Hx, and its right part on yK."""
+
+    run: Run
+    network: Additive
+    # Stander's score: the worse side's least concentration.
+    score: Float[Tensor, " neuron"]
+    left: list[Subgroup | None]
+    right: list[Subgroup | None]
+
+    @property
+    def concentrated(self) -> Bool[Tensor, " neuron"]:
+        return torch.tensor([bool(h and k) for h, k in zip(self.left, self.right)]) & self.network.live
+
+    @cached_property
+    def mean_square_by_product(self) -> Float[Tensor, "product neuron"]:
+        """The mean of (l(x) + r(y))^2 over the pairs with each product, relative to its mean over all."""
+        group, left, right = self.run.group, self.network.left, self.network.right
+        total = torch.zeros_like(left)
+        for x, quotients in enumerate(group.table[group.inverses]):
+            total += (left[x] + right[quotients]).square_()
+        return total / total.mean(0).clamp(min=1e-300)
+
+    @cached_property
+    def shared(self) -> Bool[Tensor, "product neuron"]:
+        """For each neuron, the coset Hz = zK on which its two sides come closest to cancelling, if any."""
+        table = self.run.group.table
+        members = torch.zeros_like(self.network.left, dtype=torch.bool)
+        for i in self.concentrated.nonzero().flatten().tolist():
+            h, k, z = self.left[i], self.right[i], self.mean_square_by_product[:, i].argmin()
+            if h and k and set(table[h.elements, z].tolist()) == set(table[z, k.elements].tolist()):
+                members[table[h.elements, z], i] = True
+        return members
+
+    def table(self) -> pd.DataFrame:
+        """A row per neuron. The shared coset is named by its first element."""
+        labels = self.run.group.labels
+        columns = {
+            "live": self.network.live.numpy(),
+            "score": self.score.numpy(),
+            "left_subgroup": [h.name if h else None for h in self.left],
+            "right_subgroup": [k.name if k else None for k in self.right],
+            "left_order": [h.order if h else 0 for h in self.left],
+            "shared_coset": [
+                labels[int(inside.byte().argmax())] if inside.any() else None for inside in self.shared.T
+            ],
+        }
+        return pd.DataFrame(columns).rename_axis("neuron")
+
+    def circuits(self) -> pd.DataFrame:
+        """The neurons that share both subgroups and a coset."""
+        grouped = (
+            self.table().reset_index().groupby(["left_subgroup", "right_subgroup", "shared_coset"]).neuron
+        )
+        return grouped.agg(count="size", neurons=list).reset_index()
+
+    def ablation(self, threshold: float = SCORE_LIMIT) -> Edit:
+        """An edit that removes the neurons that score `threshold` or more."""
+        chosen = torch.eye(len(self.score), dtype=torch.float64)[:, self.score >= threshold]
+        return ablate(
+            self.run.model.roles.neurons, Directions(chosen, f"neurons scoring {threshold:g} or more")
+        )
+
+    def averaged(self, network: Additive) -> Additive:
+        """Each neuron's weights averaged over its cosets, and its readout over their double cosets."""
+        left, right, readout = network.left.clone(), network.right.clone(), network.readout.clone()
+        for i, (h, k) in enumerate(zip(self.left, self.right)):
+            for subgroup, side, weights in ((h, "right", left), (k, "left", right)):
+                if subgroup:
+                    members = subgroup.cosets(side)
+                    for column in (weights[:, i], readout[:, i]):
+                        column[members] = column[members].mean(1, keepdim=True)
+        return replace(network, left=left, right=right, readout=readout)
+
+    def idealised(self) -> Run:
+        return self.averaged(self.network).as_run(self.run)
+
+    def __repr__(self) -> str:
+        return f"Cosets({int(self.concentrated.sum())} of {int(self.network.live.sum())} live neurons are concentrated)"
+
+
+def cosets(run: Run) -> Cosets:
+    """Each neuron's largest subgroups with concentration below 0.01.
+
+    >>> mg.analysis.cosets(mg.load("s5-memoriser"))
+    Cosets(0 of ... live neurons are concentrated)
+    """
+    network, subgroups = Additive.of(run), proper_subgroups(run.group)
+    orders = torch.tensor([h.order for h in subgroups])[:, None]
+    found, scores = [], []
+    for weights, side in ((network.left, "right"), (network.right, "left")):
+        within = concentration(run.group, weights, side)
+        scores.append(_as_stander(subgroups, within).amin(0))
+        best, index = ((orders - within) * (within < CONCENTRATED)).max(0)
+        found.append([subgroups[k] if value else None for k, value in zip(index.tolist(), best.tolist())])
+    return Cosets(run, network, torch.maximum(*scores), *found)

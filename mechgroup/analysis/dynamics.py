@@ -1,0 +1,141 @@
+"""Progress measures over a run's snapshots, and the phases of its training."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from mechgroup.analysis.fourier import gini
+from mechgroup.analysis.logits import LogitSummary
+from mechgroup.analysis.representations import key_irreps
+from mechgroup.analysis.roles import NotApplicable, roles, weight
+from mechgroup.groups import Subspace
+from mechgroup.run import Run
+from mechgroup_hooks import ablate, score
+
+MEASURES = ["restricted_loss", "restricted_control", "excluded_loss", "gini_embedding", "gini_readout"]
+SPIKE = 100
+
+
+def replay(run: Run, most: int | None = None) -> Iterator[tuple[int, Run]]:
+    """Each snapshot, or `most` evenly spaced ones, loaded in turn into one and the same copy of the run."""
+    steps = list(run.snapshots)
+    if not steps:
+        raise NotApplicable("It needs snapshots of training, and this run has none.")
+    if most is not None and most < len(steps):
+        steps = [steps[k] for k in np.linspace(0, len(steps) - 1, most).round().astype(int)]
+    then = Run(copy.deepcopy(run.model), run.task, run.config)
+    for step in tqdm(steps, desc="snapshots", disable=None, leave=False, delay=2):
+        then.model.load_state_dict(run.snapshots[step])
+        yield step, then
+
+
+def affordable_snapshots(run: Run) -> int:
+    """How many a recipe or a report looks at: all of the study's 401 on C113, and 6 on S6."""
+    return max(int(6e8 / run.group.order**3), 6)
+
+
+def progress(run: Run, key: Subspace | None = None, most: int | None = None) -> pd.DataFrame:
+    """The history at each snapshot, with restricted and excluded loss and the Gini coefficients.
+
+    The key irreps are fixed for the whole run: by default, the final step's under Nanda's rule.
+    `restricted_control` is the restricted loss of a lookup table with the same training logits.
+
+    >>> table = mg.progress(mg.load("c113-transformer"))
+    >>> bool(table.restricted_loss.iloc[-1] < 1e-6 < 1 < table.excluded_loss.iloc[-1])
+    True
+    """
+    parts, usual = roles(run), key_irreps(run, "norm")
+    key = usual if key is None else key
+    if set(MEASURES) <= set(run.history) and key.irreps == usual.irreps:
+        return run.history.dropna(subset=MEASURES).reset_index(drop=True)
+    rows = []
+    for step, then in replay(run, most):
+        summary = LogitSummary.of(then)
+        excluded = score(then.model, then.task, ablate(parts.logits, key.of("ab"))).by_split(
+            run.task.train_mask
+        )
+        ginis = [gini(run.group.irreps.basis, weight(then, site)) for site in (parts.left, parts.readout)]
+        rows.append(
+            [
+                step,
+                summary.restricted_loss(key),
+                summary.restricted_loss(key, True),
+                excluded["train"][0],
+                *ginis,
+            ]
+        )
+    measured = pd.DataFrame(rows, columns=["step", *MEASURES])
+    return run.history.drop(columns=MEASURES, errors="ignore").merge(measured, on="step", how="right")
+
+
+def spectra_over_time(run: Run, site: str | None = None, most: int | None = 100) -> pd.DataFrame:
+    """A site's spectrum at each snapshot (the readout's by default): columns step, irrep and share."""
+    site = site or roles(run).readout
+    return pd.concat(
+        [then.spectrum(site).assign(step=step) for step, then in replay(run, most)], ignore_index=True
+    )
+
+
+@dataclass(frozen=True)
+class Phases:
+    """The ends of memorisation, circuit formation and cleanup; 99% test accuracy; and later loss spikes."""
+
+    t1: int | None = None
+    t2: int | None = None
+    t3: int | None = None
+    t_grok: int | None = None
+    spikes: tuple[int, ...] = ()
+
+
+def phases(run: Run | pd.DataFrame) -> Phases:
+    """From a run's history, to the nearest logged step. What did not happen is None.
+
+    >>> mg.phases(mg.load("s5-memoriser"))
+    Phases(t1=None, t2=None, t3=None, t_grok=None, spikes=())
+    """
+    history = (run if isinstance(run, pd.DataFrame) else run.history).set_index("step")
+    t_grok = first_step(history.test_accuracy >= 0.99) if "test_accuracy" in history else None
+    if t_grok is None:
+        return Phases()
+    late = history.test_loss.loc[t_grok:]
+    high = late > SPIKE * late.cummin()
+    spikes = tuple(late.index[high & ~high.shift(fill_value=False)].tolist())
+
+    steps = history.index.to_series()
+    kept_per_100_steps = (history.train_loss.shift(-1) / history.train_loss) ** (
+        100 / (steps.shift(-1) - steps)
+    )
+    t1 = first_step((kept_per_100_steps > 0.99) & (history.train_accuracy >= 0.99))
+    if t1 is None or t1 >= t_grok:
+        return Phases(t_grok=t_grok, spikes=spikes)
+    plateau = history.test_loss.loc[t1 : t1 + 2000].median()
+    t2 = first_step((history.test_loss <= 0.2 * plateau) & (steps > t1))
+    if t2 is None:
+        return Phases(t_grok=t_grok, spikes=spikes)
+    squares = history.squared_weights
+    way = squares.loc[steps.iloc[-1] - 5000 :].median() - squares[t2]
+    t3 = first_step(((squares - squares[t2]) / way >= 0.95) & (steps > t2))
+    return Phases(t1, t2, t3, t_grok, spikes)
+
+
+def first_step(happened: pd.Series) -> int | None:
+    return int(happened.idxmax()) if happened.any() else None
+
+
+def lead_and_rise(table: pd.DataFrame, found: Phases) -> tuple[float, float]:
+    """How many steps before test loss restricted loss falls to a tenth of its value at t1; and the
+    excluded loss at t2 over that at t1. Both are NaN without phases."""
+    if found.t1 is None or found.t2 is None:
+        return np.nan, np.nan
+    table = table.set_index("step")
+    at_t1, at_t2 = (table.iloc[np.abs(table.index - step).argmin()] for step in (found.t1, found.t2))
+    test, restricted = (
+        first_step(table[loss].loc[found.t1 :] <= 0.1 * at_t1[loss])
+        for loss in ("test_loss", "restricted_loss")
+    )
+    lead = np.nan if test is None or restricted is None else test - restricted
+    return lead, float(at_t2.excluded_loss / at_t1.excluded_loss)

@@ -1,0 +1,141 @@
+"""Nanda's measures, stated for irreps so that they run on any group."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from mechgroup.analysis.representations import main_irrep
+from mechgroup.analysis.roles import last_position, roles, weight
+from mechgroup.groups import Subspace
+from mechgroup.run import Run
+from mechgroup_hooks import Edit, ablate, check_fits, keep, moments, visit
+
+SINGLE_FREQUENCY = 0.85
+
+
+def gini(basis: Float[Tensor, "order order"], weight: Float[Tensor, "order feature"]) -> float:
+    """The Gini coefficient of the weight's norm along each basis function."""
+    norms = (basis.T @ weight).norm(dim=1).sort().values
+    above = torch.arange(len(norms), 0, -1) - 0.5
+    return 1 - 2 * (norms @ above.double() / (len(norms) * norms.sum())).item() if norms.any() else 0.0
+
+
+def random_gini(weight: Float[Tensor, "order feature"], bases: int = 100, seed: int = 0) -> float:
+    """The 99th percentile of the Gini coefficient in random orthonormal bases."""
+    generator = torch.Generator().manual_seed(seed)
+    noise = (torch.randn(len(weight), len(weight), generator=generator).double() for _ in range(bases))
+    return torch.tensor([gini(torch.linalg.qr(x).Q, weight) for x in noise]).quantile(0.99).item()
+
+
+def block_shares(run: Run, site: str) -> pd.DataFrame:
+    """For each feature of a site: the irrep whose block of the 2-D transform holds most of its variance."""
+    group, order, pos = run.group, run.group.order, last_position(run, site)
+    measured = moments(run.model, run.task, site, pos)
+    basis, ranks = group.irreps.basis.float(), [irrep.rank for irrep in group.irreps]
+    blocks = [torch.zeros(rank, rank * len(measured.square)) for rank in ranks]
+
+    def add(rows: slice, x: Tensor) -> None:
+        over_b = basis.T @ x.cpu().float().nan_to_num(neginf=0).reshape(-1, order, len(measured.square))
+        over_a = basis[rows.start // order : rows.stop // order]
+        for block, of_a, of_b in zip(blocks, over_a.split(ranks, 1), over_b.split(ranks, 1)):
+            block.addmm_(of_a.T, of_b.flatten(1))
+
+    visit(run.model, run.task.inputs, add, site, pos)
+    energy = torch.stack(
+        [block.view(rank**2, -1).double().square().sum(0) for block, rank in zip(blocks, ranks)]
+    )
+    energy = (
+        energy / order**2
+        + (group.irreps.energy(measured.given["a"]) + group.irreps.energy(measured.given["b"])) / order
+    )
+    varies = measured.variance > 1e-6 * measured.square + 1e-12 * measured.square.max()
+    index, share, _ = main_irrep(group, energy, measured.variance)
+    return pd.DataFrame(
+        {"irrep": [group.irreps[k].name for k in index.tolist()], "share": share.where(varies, 0).numpy()}
+    )
+
+
+def single_frequency_share(run: Run) -> float:
+    """The share of all neurons with over 85% of their variance in one irrep's block."""
+    return float((block_shares(run, roles(run).neurons).share > SINGLE_FREQUENCY).mean())
+
+
+def _linear_site(run: Run) -> str:
+    """Where the logits are linear in the neurons, editing those is the same and costs less."""
+    parts = roles(run)
+    return parts.neurons if parts.additive else parts.logits
+
+
+def ablation_ratios(run: Run) -> pd.Series:
+    """By irrep: the all-pairs loss without its block of the logits' 2-D transform, over the loss with it."""
+    swept = run.sweep(ablate, _linear_site(run), run.group.irreps[1:], of="a,b").query("split == 'all'")
+    return swept.set_index("subspace").loss.rename_axis("irrep") / max(run.evaluate().loss["all"], 1e-300)
+
+
+def kept_loss(run: Run, key: Subspace) -> float:
+    """The all-pairs loss with only the key blocks of the logits' 2-D transform. This reads the answer."""
+    edits: list[Edit] = [keep(_linear_site(run), key.of("a,b"))]
+    if bias := roles(run).output_bias:
+        edits.append(ablate(bias))
+    return float(run.evaluate(*edits).loss["all"])
+
+
+def fourier_map(run: Run, site: str, feature: int | None = None) -> pd.DataFrame:
+    """The share of a site's variance in each irrep of a (rows) times each irrep of b (columns).
+
+    >>> mg.analysis.fourier_map(mg.load("s5-mlp"), "hook_post", feature=0).shape
+    (7, 7)
+    """
+    group, order = run.group, run.group.order
+    basis, ranks = group.irreps.basis.float(), [irrep.rank for irrep in group.irreps]
+    pieces: list[Tensor] = []
+
+    def add(_rows: slice, x: Tensor) -> None:
+        x = x.flatten(1).cpu().float().nan_to_num(neginf=0)
+        if feature is not None and not 0 <= feature < x.shape[1]:
+            raise ValueError(f"feature={feature} is out of range: {site!r} has {x.shape[1]}.")
+        x = x if feature is None else x[:, [feature]]
+        if not pieces:
+            check_fits(
+                2 * order**2 * x[0].nbytes, x.device, f"The transform of {site!r}", "Choose one feature."
+            )
+        pieces.append(basis.T @ x.view(-1, order, x.shape[1]))
+
+    visit(run.model, run.task.inputs, add, site, last_position(run, site))
+    over_b = torch.cat(pieces)
+    pieces.clear()
+    by_column = torch.stack(
+        [group.irreps.energy(column).sum(1) for column in over_b.unbind(1)], dim=1
+    ).double()
+    energy = torch.stack([part.sum(1) for part in by_column.split(ranks, 1)], dim=1)
+    energy[0, 0] = 0
+    names = group.irreps.names
+    return pd.DataFrame(
+        (energy / energy.sum().clamp(min=1e-300)).numpy(),
+        pd.Index(names, name="a"),
+        pd.Index(names, name="b"),
+    )
+
+
+def embedding_circle(run: Run, irrep: str | None = None) -> dict[str, Any]:
+    """Each element's left embedding, in the plane of its two largest directions within one irrep.
+
+    That is a circle for a frequency that the model uses. The irrep is by default the readout's largest.
+    """
+    group, parts = run.group, roles(run)
+    if irrep is None:
+        energy = group.irreps.energy(weight(run, parts.readout)).sum(1)
+        irrep = group.irreps[
+            int((energy * torch.tensor([each.rank > 1 for each in group.irreps])).argmax())
+        ].name
+    embedding = weight(run, parts.left)
+    embedding = embedding - embedding.mean(0)
+    directions = group.irreps[irrep].basis.T @ embedding
+    left, _, right = torch.linalg.svd(directions, full_matrices=False)
+    # For a frequency, turn the plane so that x follows the cosine. It then stays put as training goes on.
+    plane = left @ right if len(directions) == 2 == len(right) else right[:2]
+    x, y = torch.nn.functional.pad(embedding @ plane.T, (0, 2 - len(plane))).T.tolist()
+    return {"irrep": group.irreps[irrep].name, "x": x, "y": y}

@@ -1,0 +1,101 @@
+"""Chughtai's measures: which irreps the logits, the weights and the hidden layer use."""
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from mechgroup.analysis.logits import LogitSummary
+from mechgroup.analysis.roles import DEAD, above_chance, last_position, roles, weight
+from mechgroup.groups import Group, Subspace
+from mechgroup.run import Run
+from mechgroup_hooks import ablate, keep, moments
+
+KEY_SIMILARITY = 0.005
+KEY_NORM = 0.25
+
+
+def key_irreps(run: Run, rule: str = "similarity") -> Subspace:
+    """The irreps that a run uses: by logit "similarity" (Chughtai), or by "norm" in the readout (Nanda).
+
+    >>> mg.key_irreps(mg.load("c113-transformer"), rule="norm").rank
+    10
+    """
+    if rule == "similarity":
+        return by_similarity(LogitSummary.of(run))
+    if rule != "norm":
+        raise ValueError(f"rule is 'similarity' or 'norm', not {rule!r}.")
+    norms = run.group.irreps.energy(weight(run, roles(run).readout)).sum(1).sqrt()
+    norms[0] = 0
+    return _chosen(run.group, (norms >= KEY_NORM * norms.max()) & (norms > 0))
+
+
+def by_similarity(summary: LogitSummary) -> Subspace:
+    return _chosen(summary.run.group, summary.similarities() > KEY_SIMILARITY)
+
+
+def _chosen(group: Group, mask: Tensor) -> Subspace:
+    return group.subspace(irrep for irrep, chosen in zip(group.irreps, mask) if chosen)
+
+
+def irrep_table(run: Run, summary: LogitSummary | None = None) -> pd.DataFrame:
+    """By irrep: logit similarity, whether it is key, and its share of each weight and of the hidden layer.
+
+    >>> mg.analysis.irrep_table(mg.load("s5-mlp")).columns.tolist()
+    ['similarity', 'key', 'left', 'right', 'readout', 'hidden_a', 'hidden_b', 'hidden_ab']
+    """
+    parts = roles(run)
+    similarity = (summary or LogitSummary.of(run)).similarities().numpy()
+    hidden = run.spectrum(parts.neurons, centre=True, pos=last_position(run, parts.neurons))
+    columns = {
+        "similarity": similarity,
+        "key": similarity > KEY_SIMILARITY,
+        **{
+            role: run.spectrum(getattr(parts, role)).share.to_numpy() for role in ("left", "right", "readout")
+        },
+        **{f"hidden_{argument}": hidden[argument].to_numpy() for argument in ("a", "b", "ab")},
+    }
+    return pd.DataFrame(columns, pd.Index(run.group.irreps.names, name="irrep"))
+
+
+def restricted_loss(run: Run, key: Subspace) -> float:
+    """On all pairs, with only the key functions of ab left in the hidden layer. This reads the answer."""
+    site = roles(run).neurons
+    return float(run.evaluate(keep(site, key.of("ab"), pos=last_position(run, site))).loss["all"])
+
+
+def excluded_loss(run: Run, key: Subspace, split: str = "train") -> float:
+    """With the key functions of ab removed from the hidden layer."""
+    site = roles(run).neurons
+    return float(run.evaluate(ablate(site, key.of("ab"), pos=last_position(run, site))).loss[split])
+
+
+def main_irrep(
+    group: Group, energy: Float[Tensor, "irrep neuron"], total: Tensor | None = None
+) -> tuple[Tensor, ...]:
+    """Each neuron's largest non-trivial irrep, its share, and that share measured from chance."""
+    energy = energy.clone()
+    energy[0] = 0
+    largest, index = energy.max(0)
+    share = largest / (energy.sum(0) if total is None else total).clamp(min=1e-300)
+    ranks = torch.tensor([irrep.rank for irrep in group.irreps])
+    return index, share, above_chance(share, ranks[index] / group.order)
+
+
+def neuron_irreps(run: Run) -> pd.DataFrame:
+    """Each neuron's main irrep, from its pre-activation as a function of a, of b and of ab."""
+    site, group = roles(run).pre, run.group
+    measured = moments(run.model, run.task, site, last_position(run, site))
+    energy = (
+        torch.stack([group.irreps.energy(means) for means in measured.given.values()]).sum(0) / group.order
+    )
+    index, share, purity = main_irrep(group, energy, measured.variance)
+    spread = measured.variance.clamp(min=0).sqrt()
+    columns = {
+        "live": spread > DEAD * spread.max(),
+        "share": share.clamp(max=1),
+        "purity": purity.clamp(max=1),
+    }
+    table = pd.DataFrame({name: values.numpy() for name, values in columns.items()}).rename_axis("neuron")
+    table.insert(1, "irrep", [group.irreps[k].name for k in index.tolist()])
+    return table

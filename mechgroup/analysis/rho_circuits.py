@@ -1,0 +1,122 @@
+"""Exact rho-set networks. Whatever numbers a circuit holds, the network built from it is bi-equivariant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mechgroup.analysis.roles import Additive, NotApplicable
+from mechgroup.groups import Group, GroupError, Irrep
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Circuit:
+    """Neuron k is -gain (b^T rho(z) b') ReLU(scale (b^T rho(x) a - a^T rho(y) b')), with (b, b') = points[pairs[k]].
+
+    The points are the orbit of `vector`, made invariant under the subgroup that `stabiliser` generates.
+    """
+
+    irrep: Irrep
+    projection: Float[Tensor, " dim"]
+    vector: Float[Tensor, " dim"]
+    stabiliser: tuple[int, ...]
+    neurons: Int[Tensor, " count"]
+    pairs: Int[Tensor, "count 2"]
+    scale: Float[Tensor, " count"]
+    gain: Float[Tensor, " count"]
+
+    @cached_property
+    def points(self) -> Float[Tensor, "size dim"]:
+        return orbit(self.irrep, self.vector, self.stabiliser)
+
+    @property
+    def pair_sums(self) -> Float[Tensor, "size size"]:
+        sums = self.scale.new_zeros(len(self.points), len(self.points))
+        return sums.index_put_(tuple(self.pairs.T), self.scale.abs() * self.gain, accumulate=True)
+
+    @property
+    def is_sign(self) -> bool:
+        return self.irrep.dim == 1 and len(self.points) == 2
+
+    @property
+    def wanted_sums(self) -> Float[Tensor, "size size"]:
+        """One value for all pairs. A sign circuit may weigh its two halves apart, given an output bias."""
+        sums = self.pair_sums
+        return (sums + sums.flip(0, 1)) / 2 if self.is_sign else sums.mean().expand_as(sums)
+
+    @property
+    def missing(self) -> Int[Tensor, "count 2"]:
+        return ((self.pair_sums == 0) & (self.wanted_sums != 0)).nonzero()
+
+    @property
+    def is_buildable(self) -> bool:
+        """Whether at least half of the pairs have a neuron, so that adding the rest is a repair."""
+        return 2 * len(self.missing) <= len(self.points) ** 2
+
+    def __repr__(self) -> str:
+        return (
+            f"Circuit({self.irrep.name}, {len(self.points)} points, {len(self.neurons)} neurons, "
+            f"{len(self.missing)} pairs missing)"
+        )
+
+
+def orbit(
+    irrep: Irrep, vector: Float[Tensor, " dim"], stabiliser: Sequence[int]
+) -> Float[Tensor, "size dim"]:
+    group = irrep.group
+    members = torch.from_numpy(group.cayley.closure(stabiliser).nonzero()[0])
+    fixed = irrep.matrices[members].mean(0) @ normalize(vector.double(), dim=0)
+    # Scaling up a vector that averaged out to rounding noise would give no orbit at all.
+    fixed = fixed / fixed.norm() if fixed.norm() > 0.1 else torch.zeros_like(fixed)
+    return irrep.matrices[group.table[:, members].amin(1).unique()] @ fixed
+
+
+def exact_network(group: Group, circuits: Sequence[Circuit], neurons: int) -> Additive:
+    """The circuits with equal pair sums. Other neurons are zero, and missing pairs get new neurons at the end."""
+    circuits = [circuit for circuit in circuits if circuit.is_buildable]
+    used = [neuron for circuit in circuits for neuron in circuit.neurons.tolist()]
+    if len(set(used)) < len(used) or not all(0 <= neuron < neurons for neuron in used):
+        raise ValueError(f"The explanation must name each of the model's {neurons} neurons at most once.")
+    width = neurons + sum(len(circuit.missing) for circuit in circuits)
+    left, right, readout = torch.zeros(3, group.order, width, dtype=torch.float64)
+    bias = torch.zeros(group.order, dtype=torch.float64)
+    for circuit in circuits:
+        if circuit.irrep is not group.irreps.find(circuit.irrep) and not torch.equal(
+            circuit.irrep.matrices, group.irreps.find(circuit.irrep).matrices
+        ):
+            raise ValueError(f"The explanation's {circuit.irrep!r} is not one of the group's irreps.")
+        rho, a, wanted, missing = (
+            circuit.irrep.matrices,
+            normalize(circuit.projection.double(), dim=0),
+            circuit.wanted_sums,
+            circuit.missing,
+        )
+        index = torch.cat([circuit.neurons, torch.arange(neurons, neurons + len(missing))])
+        neurons += len(missing)
+        first, second = torch.cat([circuit.pairs, missing]).T
+        scale = torch.cat([circuit.scale.abs(), circuit.scale.abs().mean().expand(len(missing))])
+        gain = circuit.gain * (wanted / circuit.pair_sums).nan_to_num(0, 0, 0)[tuple(circuit.pairs.T)]
+        gain = torch.cat([gain, wanted[tuple(missing.T)] / scale[len(gain) :]])
+        b, other_b = circuit.points[first], circuit.points[second]
+        left[:, index] = scale * (rho @ a @ b.T)
+        right[:, index] = -scale * (a @ rho @ other_b.T)
+        readout[:, index] = -gain * torch.einsum("ki,gij,kj->gk", b, rho, other_b)
+        if circuit.is_sign:
+            bias += (wanted[0, 0] - wanted[0, 1]) * (a * circuit.points[0] ** 3).abs() * rho[:, 0, 0]
+    return Additive(left, right, readout, bias)
+
+
+def smallest_orbits(group: Group) -> dict[str, int]:
+    """For each non-trivial irrep, the size of its smallest rho-set: the least index of a subgroup that fixes a vector."""
+    try:
+        subgroups = [conjugates[0] for conjugates in group.subgroup_classes()]
+    except GroupError as error:
+        raise NotApplicable(str(error)) from None
+    return {
+        irrep.name: next(h.index for h in reversed(subgroups) if irrep.character[h.elements].mean() > 0.5)
+        for irrep in group.irreps[1:]
+    }

@@ -1,0 +1,51 @@
+"""Stander's table of interventions, each an ordinary edit."""
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from mechgroup.analysis.roles import Additive, roles
+from mechgroup.run import Run
+from mechgroup_hooks import Edit, find_site, patch, sites, transform
+
+NOISES = ((0, 0.1), (0, 1), (1, 1), (-1, 1))
+
+
+def interventions(run: Run, seed: int = 0) -> pd.DataFrame:
+    """Accuracy and loss on all pairs. Noise is added before the activation, as (mean, standard deviation).
+
+    >>> table = mg.analysis.interventions(mg.load("s5-mlp-chughtai"))
+    >>> table.accuracy[["none", "negate one side"]].round(1).tolist()
+    [1.0, 0.0]
+    """
+    Additive.of(run)
+    parts = roles(run)
+
+    def swap(first: str, second: str) -> list[Edit]:
+        weights = [find_site(run.model, site).weight(run.model).detach() for site in (second, first)]
+        return [patch(site, source=source) for site, source in zip((first, second), weights)]
+
+    def noise(mean: float, deviation: float) -> list[Edit]:
+        generator = torch.Generator().manual_seed(seed)
+
+        def add_noise(x: Tensor) -> Tensor:
+            return x + torch.normal(mean, deviation, x.shape, generator=generator).to(x)
+
+        return [transform(parts.pre, add_noise)]
+
+    raw = (
+        {"swap the raw embeddings": swap("W_left", "W_right")}
+        if {"W_left", "W_right"} <= set(sites(run.model))
+        else {}
+    )
+    edits = {
+        "none": [],
+        **raw,
+        "swap l and r": swap(parts.left, parts.right),
+        "negate both": [transform(parts.left, torch.neg), transform(parts.right, torch.neg)],
+        "negate one side": [transform(parts.left, torch.neg)],
+        "abs for ReLU": [transform(parts.pre, torch.abs)],
+        **{f"noise ({mean}, {deviation})": noise(mean, deviation) for mean, deviation in NOISES},
+    }
+    rows = {name: run.evaluate(*applied).loc["all"] for name, applied in edits.items()}
+    return pd.DataFrame(rows).T.rename_axis(index="intervention")[["accuracy", "loss"]]

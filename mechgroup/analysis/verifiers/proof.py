@@ -1,0 +1,64 @@
+"""What a verifier returns, and the arithmetic that they share."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from mechgroup.analysis.roles import Additive
+
+
+class Cost(NamedTuple):
+    multiply_adds: int
+    seconds: float
+
+
+class Bounds(NamedTuple):
+    """For each pair: a lower bound on its margin, and an upper bound on log sum exp(wrong - correct)."""
+
+    margin: Float[Tensor, " pair"]
+    log_odds: Float[Tensor, " pair"]
+    multiply_adds: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Proof:
+    """`margin_bound` is a lower bound on each pair's correct logit less its best wrong one."""
+
+    method: str
+    margin_bound: Float[Tensor, " pair"]
+    loss_bound: float
+    cost: Cost
+
+    @property
+    def certified(self) -> Bool[Tensor, " pair"]:
+        return self.margin_bound > 0
+
+    @property
+    def accuracy_bound(self) -> float:
+        return self.certified.sum().item() / len(self.certified)
+
+    def __repr__(self) -> str:
+        return (
+            f"Proof({self.method}: accuracy >= {self.accuracy_bound:.2%}, loss <= {self.loss_bound:.3g}; "
+            f"{self.cost.multiply_adds:.3g} multiply-adds, {self.cost.seconds:.2g} s)"
+        )
+
+
+def centred(network: Additive) -> Additive:
+    """The same predictions and losses, with smaller norms."""
+    readout, bias = network.readout - network.readout.mean(0), network.bias - network.bias.mean()
+    return Additive(network.left, network.right, readout, bias, network.activation)
+
+
+def magnitude(network: Additive) -> float:
+    """No partial sum of a logit is larger than this, which therefore sets the scale of rounding."""
+    largest = network.left.abs().amax(0) + network.right.abs().amax(0)
+    largest = largest.square() if network.activation == "square" else largest
+    return (network.readout.abs() @ largest + network.bias.abs()).max().item()
+
+
+def others(order: int, element: int) -> Bool[Tensor, " order"]:
+    return torch.arange(order) != element

@@ -1,0 +1,257 @@
+"""The command line. Each command imports what it needs, so that `--help` stays quick."""
+
+import json
+import logging
+import sys
+import tomllib
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from mechgroup.run import Run
+
+app = typer.Typer(
+    help="Find out how small networks learn group multiplication.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Spec = Annotated[
+    str,
+    typer.Argument(help="A name such as S5, permutations, a presentation, a file, or - for standard input."),
+]
+Model = Annotated[str | None, typer.Option(help="mlp or transformer.")]
+Preset = Annotated[str | None, typer.Option(help="fast (the default), nanda, chughtai, stander or wu.")]
+Seed = Annotated[int | None, typer.Option(help="For the weights and the split. The default is 0.")]
+Steps = Annotated[int | None, typer.Option(help="In place of the preset's.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", help="Any other setting, as KEY=VALUE. May be repeated.")
+]
+Device = Annotated[str | None, typer.Option(help="Such as cuda.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _show(as_json: bool, data: Any, *lines: object) -> None:
+    typer.echo(json.dumps(data, indent=1) if as_json else "\n".join(map(str, lines)))
+
+
+def _records(table: Any) -> Any:
+    return table.astype(object).where(table.notna() & (table != float("inf")), None).to_dict("records")
+
+
+def _read_group(spec: str) -> Any:
+    from mechgroup import groups
+    from mechgroup.groups.limits import MAX_FILE_BYTES
+
+    return groups.group(sys.stdin.read(MAX_FILE_BYTES + 1) if spec == "-" else spec)
+
+
+def _options(pairs: list[str] | None, **named: Any) -> dict[str, Any]:
+    options = {key: value for key, value in named.items() if value is not None}
+    for pair in pairs or ():
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or key in ("out", "device", "progress", "group"):
+            raise ValueError(f"--set takes a setting as KEY=VALUE, such as lr=0.01, not {pair!r}.")
+        try:
+            options[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            options[key] = value
+    return options
+
+
+def _train(group: Any, out: Path, device: str | None, options: dict[str, Any]) -> "Run":
+    from mechgroup import DidNotGeneralise, training
+
+    with warnings.catch_warnings(action="ignore", category=DidNotGeneralise):  # The outcome is printed.
+        return training.train(group, out=out, device=device, **options)
+
+
+def _default_folder(name: str, options: dict[str, Any]) -> Path:
+    import re
+
+    parts = [
+        name,
+        *(f"{key}{value}" if key not in ("model", "preset") else value for key, value in options.items()),
+    ]
+    return Path("out") / re.sub(r"[^\w.-]+", "_", "-".join(parts)).strip("_.")[:100]
+
+
+@app.command()
+def explain(
+    subject: Annotated[
+        str,
+        typer.Argument(
+            help="A group to train on, or a run: a bundled name, a folder or a paper's checkpoint."
+        ),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the run and report.html. The default is under out/.")
+    ] = None,
+    model: Model = None,
+    preset: Preset = None,
+    seed: Seed = None,
+    steps: Steps = None,
+    settings: Settings = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train if needed, test every paper's claims, and write a report."""
+    from mechgroup import report
+    from mechgroup.groups.names import from_name
+    from mechgroup.run.loading import find_run, load
+
+    options = _options(settings, model=model, preset=preset, seed=seed, steps=steps)
+    found = find_run(subject)
+    if found is None or (options and from_name(subject)):
+        if Path(subject).is_dir() and not from_name(subject):
+            load(subject)  # Says why the folder is no run.
+        group = _read_group(subject)
+        out = out or _default_folder(group.name, options)
+        run = _train(group, out, device, options)
+    elif options:
+        raise ValueError(
+            f"{subject} is trained already, so {next(iter(options))} does not apply. Give a group to train anew."
+        )
+    else:
+        out, run = out or _default_folder(found.stem, {}), load(subject, device=device)
+        if (out / "run.json").exists() and out.resolve() != found.resolve():
+            raise ValueError(f"{out} already holds another run. Choose another folder.")
+    explained = report.explain(run, out)
+    claims = explained.claims
+    rows = [
+        f"{row.Index}  {row.verdict:<14}  {report.page.cell(row.measured):>10}  {row.claim}"
+        for row in claims.itertuples()
+    ]
+    data = {
+        "verdict": explained.verdict,
+        "claims": _records(claims.reset_index()),
+        "comparison": _records(explained.comparison.reset_index()),
+        "report": str(explained.path),
+    }
+    _show(as_json, data, run, "", *rows, "", explained)
+
+
+@app.command()
+def train(
+    group: Spec,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder. The same command resumes there.")
+    ] = None,
+    model: Model = None,
+    preset: Preset = None,
+    seed: Seed = None,
+    steps: Steps = None,
+    settings: Settings = None,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model and save it."""
+    learned, options = (
+        _read_group(group),
+        _options(settings, model=model, preset=preset, seed=seed, steps=steps),
+    )
+    out = out or _default_folder(learned.name, options)
+    run = _train(learned, out, device, options)
+    data = {
+        "folder": str(out),
+        "generalised": run.generalised,
+        "outcome": run.outcome,
+        "results": _records(run.evaluate().reset_index()),
+        "config": run.config.model_dump(),
+    }
+    _show(as_json, data, run, data["outcome"], f"Saved in {out}")
+
+
+@app.command("group")
+def describe_group(spec: Spec, as_json: AsJson = False) -> None:
+    """Print a group's irreps and subgroups."""
+    from mechgroup.groups.summary import describe, summarise
+
+    summary = summarise(_read_group(spec))
+    _show(as_json, summary, describe(summary))
+
+
+@app.command()
+def study(
+    plan: Annotated[str, typer.Argument(help="A TOML file, or a bundled study's name.")],
+    out: Annotated[Path, typer.Option(help="The study's folder. The same command resumes there.")],
+    workers: Annotated[int | None, typer.Option(help="Processes. The default is one per core.")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    functions: Annotated[
+        Path | None, typer.Option(help="A Python file to run, whose functions become metrics.")
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Ignore measurements stored beside the plan.")
+    ] = False,
+    device: Device = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run many seeds, test the plan's hypotheses, and write a report."""
+    import inspect
+    import runpy
+
+    from mechgroup import report
+    from mechgroup.study import run
+
+    defined = runpy.run_path(str(functions), run_name="functions") if functions else {}
+    metrics = {
+        name: value
+        for name, value in defined.items()
+        if inspect.isfunction(value) and value.__module__ == "functions" and not name.startswith("_")
+    }
+    results = run(
+        plan, out, metrics=metrics, workers=workers, scheduler=scheduler, device=device, fresh=fresh
+    )
+    path = report.write_study(results)
+    data = {
+        "plan_hash": results.plan_hash,
+        "exploratory": results.exploratory,
+        "changes": results.changes,
+        "failures": results.failures,
+        "hypotheses": _records(results.hypotheses.reset_index()),
+        "parts": _records(results.parts),
+        "means": _records(results.means.reset_index()),
+        "report": str(path),
+    }
+    _show(as_json, data, *report.study_report.verdict(results), f"Report: {path}")
+    if results.failures:
+        raise ValueError(
+            f"{len(results.failures)} of {len(results.runs)} runs failed. The same command tries them again."
+        )
+
+
+@app.command("list")
+def list_bundled(as_json: AsJson = False) -> None:
+    """Print the bundled runs and studies."""
+    import mechgroup_checkpoints
+
+    runs = {}
+    for name, folder in mechgroup_checkpoints.runs().items():
+        record = json.loads((folder / "run.json").read_bytes())
+        how = "{model}, {preset} preset, seed {seed}, {steps:,} steps".format(**record["config"])
+        runs[name] = f"{record['group']['name']} {how}"
+    studies = {
+        name: tomllib.loads(plan.read_text())["description"]
+        for name, plan in mechgroup_checkpoints.studies().items()
+    }
+    lines = [
+        line
+        for title, items in (("Runs", runs), ("Studies", studies))
+        for line in (title, *(f"  {name:<18}{about}" for name, about in items.items()))
+    ]
+    _show(as_json, {"runs": runs, "studies": studies}, *lines)
+
+
+def main() -> None:
+    logger = logging.getLogger("mechgroup")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO if sys.stderr.isatty() else logging.WARNING)
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        sys.exit(f"mechgroup: {' '.join(str(error).split())}")

@@ -1,0 +1,11 @@
+"""Plotly figures. Each takes a run or a table, and none is shown until you ask."""
+
+from mechgroup.plots import studies
+from mechgroup.plots.effects import margins, patching, sweep
+from mechgroup.plots.over_time import curves, embedding_circle, spectra_over_time
+from mechgroup.plots.structure import attention, character_table, fourier_map, neuron, rho_sets, spectrum
+
+__all__ = [
+    "attention", "character_table", "curves", "embedding_circle", "fourier_map", "margins", "neuron", "patching",
+    "rho_sets", "spectra_over_time", "spectrum", "studies", "sweep",
+]  # fmt: skip

@@ -1,0 +1,65 @@
+"""Figures of what edits do, and of what can be proven."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+import torch
+
+from mechgroup import analysis
+from mechgroup.analysis.roles import roles
+from mechgroup.plots.style import GUIDE, bars, figure, heatmap
+from mechgroup.run import Run
+from mechgroup_hooks import ablate, score
+
+_MOST_POINTS = 2000
+
+
+def sweep(data: Run | pd.DataFrame, split: str = "all") -> go.Figure:
+    """The loss in a sweep's table; for a run, under each irrep's ablation from its embedding and readout.
+
+    >>> mg.plots.sweep(mg.load("s5-mlp")).data[0].z.shape
+    (2, 7)
+    """
+    table = data.sweep(ablate, [roles(data).left, roles(data).readout]) if isinstance(data, Run) else data
+    if split not in set(table.split):
+        raise ValueError(f"The sweep has no {split!r} rows. Edits that read the answer give no test figures.")
+    table = table[table.split == split]
+    where = [column for column in ("verb", "site", "pos", "head", "of") if column in table]
+    edits = table[where].astype(str).agg(" ".join, axis=1).str.strip()
+    losses = table.assign(edit=edits).pivot_table(values="loss", index="edit", columns="subspace", sort=False)
+    return heatmap(np.log10(losses.clip(lower=1e-30)), f"log10 of the loss ({split} pairs)", "", "")
+
+
+def patching(data: Run | pd.DataFrame) -> go.Figure:
+    """A counterfactual table; for a run, that of its key irreps in the left embedding.
+
+    >>> mg.plots.patching(mg.load("s5-mlp")).data[0].x
+    ('subspace', 'complement', 'random')
+    """
+    if isinstance(data, Run):
+        data = data.counterfactual(roles(data).embedding, analysis.key_irreps(data, "norm"))
+    return bars(
+        data[["recovered"]], "Counterfactual patching and its controls", "share of the effect recovered"
+    )
+
+
+def margins(run: Run, *proofs: analysis.Proof) -> go.Figure:
+    """Each proof's bound against the true margin, for a sample of pairs. The default is the irrep proof.
+
+    >>> mg.plots.margins(mg.load("s5-mlp")).data[0].name
+    'irrep'
+    """
+    true = score(run.model, run.task).margin
+    shown = torch.randperm(len(true), generator=torch.Generator().manual_seed(0))[:_MOST_POINTS]
+    traces = [
+        go.Scatter(
+            x=true[shown].float().numpy(), y=proof.margin_bound[shown].float().numpy(), name=proof.method,
+            mode="markers", marker={"size": 4, "opacity": 0.5, "symbol": k},
+        )
+        for k, proof in enumerate(proofs or [analysis.verify(run)])
+    ]  # fmt: skip
+    ends = [true[shown].min().item(), true[shown].max().item()]
+    traces.append(go.Scatter(x=ends, y=ends, mode="lines", line=GUIDE, name="a perfect bound"))
+    return figure(traces, "Margins and their bounds", "true margin", "proven lower bound").add_hline(
+        0, line_width=1
+    )

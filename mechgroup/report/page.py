@@ -1,0 +1,81 @@
+"""Write a self-contained page, and the tables that go with it."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+from mechgroup.run.files import write_atomically
+
+REPORT = "report.html"
+
+
+@dataclass
+class Drawn:
+    figure: go.Figure
+    how_to_read: str
+    claims: Sequence[str] = ()
+
+    @property
+    def anchor(self) -> str:
+        return "figure-" + re.sub(r"\W+", "-", self.figure.layout.title.text.lower())
+
+    @property
+    def data(self) -> Any:
+        return json.loads(self.figure.to_json())
+
+
+@dataclass
+class Section:
+    title: str
+    lead: str = ""
+    claims: pd.DataFrame | None = None
+    tables: list[tuple[str, pd.DataFrame]] = field(default_factory=list)
+    figures: list[Drawn] = field(default_factory=list)
+
+
+def cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+    return str(value)
+
+
+def check_free(folder: Path, subject: str, tables: Sequence[str]) -> None:
+    """A report may replace an older one of the same subject, and nothing else."""
+    if (folder / REPORT).exists():
+        with (folder / REPORT).open("rb") as file:
+            if f'content="mechgroup {subject}"'.encode() in file.read(500):
+                return
+    for name in (REPORT, *(f"{table}.csv" for table in tables)):
+        if (folder / name).exists():
+            raise ValueError(f"{folder} already holds a {name} about something else. Choose another folder.")
+
+
+def write_page(folder: Path, subject: str, title: str, verdict: list[str], sections: list[Section]) -> Path:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("mechgroup.report", "."), autoescape=True)
+    environment.filters["cell"] = cell
+    page = environment.get_template("page.html").render(
+        subject=subject, title=title, verdict=verdict, sections=sections, plotly=get_plotlyjs()
+    )
+    write_atomically(folder / REPORT, page.encode())
+    return folder / REPORT
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
+    def as_text(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) else value
+
+    write_atomically(
+        path, table.reset_index().map(as_text).rename(columns=as_text).to_csv(index=False).encode("utf-8-sig")
+    )

@@ -1,0 +1,114 @@
+"""The report on one run."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from mechgroup import analysis, plots, recipes
+from mechgroup.recipes.claims import FAILS, HOLDS
+from mechgroup.report.evidence import FIGURES
+from mechgroup.report.page import Drawn, Section, check_free, write_csv, write_page
+from mechgroup.run import Run
+from mechgroup.run.folder import identify
+
+TABLES = ("claims", "neurons")
+_PAPERS = {
+    "chughtai": ("Characters (Chughtai)", "The network computes the characters of a few irreps at a b c^-1."),
+    "nanda": ("Frequencies (Nanda)", "The network adds up cosines over a few frequencies, or here irreps."),
+    "stander": ("Cosets (Stander)", "The network finds which cosets the product lies in."),
+    "wu": (
+        "Rho-sets (Wu)",
+        "The network is made of rho-set circuits, which would explain both characters and cosets.",
+    ),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """The verdict in words, every recipe's claims, the three explanations side by side, and the page."""
+
+    verdict: list[str]
+    claims: pd.DataFrame
+    comparison: pd.DataFrame
+    path: Path
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.verdict, f"Report: {self.path}"])
+
+
+def report_run(run: Run, folder: Path) -> Explanation:
+    subject = identify(run.config, run.task, run.model.state_dict())[:16]
+    check_free(folder, subject, TABLES)
+    tables, sections, verdict = {}, [], [run.outcome]
+    for name, recipe in tqdm(recipes.RECIPES.items(), desc="recipes", disable=None, leave=False):
+        findings = recipe.findings(run)
+        evidence = {id: found.evidence for id, found in findings.items() if found.evidence is not None}
+        tables[name] = recipe.table(findings)
+        sections.append(Section(*_PAPERS[name], tables[name], figures=list(FIGURES[name](run, evidence))))
+        verdict.append(_in_words(_PAPERS[name][0], tables[name]))
+
+    comparison = recipes.compare(run, tables)
+    side_by_side = Section(
+        "Side by side",
+        "Each explanation gives an idealised network. A claim that also holds on the control, an MLP for C53, "
+        "is no evidence for cosets, since C53 has none.",
+        tables=[
+            (
+                "How well each idealised network stands in, and the accuracy that it proves.",
+                comparison.reset_index(),
+            )
+        ],
+    )
+    neurons = None
+    with suppress(analysis.NotApplicable):
+        neurons = analysis.neuron_table(run)
+        shown = neurons.query("live").drop(columns="live").reset_index().head(1024)
+        side_by_side.tables.append(
+            (f"Live neurons. The loss increase is over {neurons.attrs['pairs']:,} pairs.", shown)
+        )
+        verdict.append(
+            f"The irrep verifier proves an accuracy of at least {analysis.verify(run).accuracy_bound:.1%}."
+        )
+    sections += [side_by_side, _setting(run)]
+
+    claims = pd.concat(tables.values())
+    path = write_page(
+        folder,
+        subject,
+        f"How this {run.config.model} model multiplies in {run.group.name}",
+        verdict,
+        sections,
+    )
+    for name, table in zip(TABLES, (claims, neurons)):
+        if table is not None:
+            write_csv(folder / f"{name}.csv", table)
+    return Explanation(verdict, claims, comparison, path)
+
+
+def _in_words(title: str, table: pd.DataFrame) -> str:
+    held, failed = (table[table.verdict == verdict] for verdict in (HOLDS, FAILS))
+    untested = table.drop([*held.index, *failed.index])
+    if len(untested) == len(table):
+        return f"{title}: does not apply. {untested.detail.iloc[0]}"
+    words = f"{title}: {len(held)} of {len(held) + len(failed)} claims hold."
+    if len(failed) and len(held):
+        words += f" Failing: {', '.join(failed.index)}."
+    for reason, claims in untested.groupby("detail", sort=False):
+        words += f" Not tested: {', '.join(claims.index)}. {reason}"
+    return words
+
+
+def _setting(run: Run) -> Section:
+    section = Section(
+        "The run",
+        f"{run.group!r}. {run.config!r}",
+        tables=[("Loss and accuracy.", run.evaluate().reset_index())],
+    )
+    if len(run.group.conjugacy_classes) <= 64:
+        section.figures.append(
+            Drawn(plots.character_table(run), "Each irrep's trace on each conjugacy class.")
+        )
+    return section

@@ -1,0 +1,93 @@
+"""The report on a study."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mechgroup.plots import studies
+from mechgroup.report.page import Drawn, Section, check_free, write_csv, write_page
+from mechgroup.study import Study
+
+TABLES = ("runs", "hypotheses")
+
+
+def verdict(study: Study) -> list[str]:
+    finished, tests = int(study.runs.finished.sum()), study.hypotheses
+    lines = [f"{finished} of {len(study.runs)} runs are finished."]
+    if finished < len(study.runs):
+        lines[0] += " The others count against every hypothesis."
+    for name, row in tests.iterrows():
+        against = f", against {row.control} in the control" if row.control else ""
+        claim = f" {row.claim}." if row.claim else ""
+        lines.append(
+            f"{name} is {row.verdict}: {row.passed}/{row['of']} runs{against}, adjusted p {row.adjusted_p:.2g}.{claim}"
+        )
+    if study.exploratory:
+        lines.append(f"These results are exploratory. Since the plan was frozen: {'; '.join(study.changes)}.")
+    else:
+        lines.append(f"The plan is as it was frozen, with hash {study.plan_hash[:12]}.")
+    return lines
+
+
+def report_study(study: Study, folder: Path) -> Path:
+    check_free(folder, study.plan_hash[:16], TABLES)
+    runs = study.runs
+    tests = Section("Hypotheses", study.plan["description"])
+    if len(study.hypotheses):
+        tests.tables += [
+            (
+                f"One-sided exact tests, with Holm's correction at {study.plan['alpha']}.",
+                study.hypotheses.reset_index(),
+            ),
+            ("Each condition by itself.", study.parts),
+        ]
+    if study.failures:
+        tests.lead += " Failed: " + "; ".join(
+            f"{name} ({reason})" for name, reason in list(study.failures.items())[:20]
+        )
+    sections = [tests]
+    if runs.finished.any():
+        how = (
+            "A cross misses the dotted threshold. A run with no mark had nothing to measure, and misses too."
+        )
+        tests.figures = [Drawn(studies.thresholds(study, name), how) for name in study.hypotheses.index]
+        means = Section(
+            "Means",
+            tables=[("Over the runs that have each metric, with 95% intervals.", study.means.reset_index())],
+        )
+        if len(study.irreps):
+            means.tables.append(
+                ("How often each irrep is key, beside the size of its smallest rho-set.", study.irreps)
+            )
+        sections += [Section("The runs", figures=list(_figures(study))), means]
+    path = write_page(folder, study.plan_hash[:16], f"Study: {study.name}", verdict(study), sections)
+    for name, table in zip(TABLES, (runs, study.hypotheses)):
+        write_csv(folder / f"{name}.csv", table)
+    return path
+
+
+def _figures(study: Study) -> Iterator[Drawn]:
+    yield Drawn(
+        studies.losses(study),
+        "One line per run. A run that groks falls by orders of magnitude; a control stays high.",
+    )
+    yield Drawn(
+        studies.controls(study), "Controls should fit their training pairs and get the test pairs wrong."
+    )
+    if study.runs.t_grok.notna().any():
+        spiking = int((study.runs.spikes > 0).sum())
+        how = f"The runs that generalised. {spiking} later had a spike: test loss over 100 times its lowest so far."
+        yield Drawn(studies.phases(study), how)
+    if any(study.details("circle")):
+        yield Drawn(
+            studies.circles(study), "A ring means that the frequency is in use, and a cloud that it is not."
+        )
+        yield Drawn(
+            studies.gini(study),
+            "A sparse weight ends above its bar: its start plus 0.3, or chance if that is higher.",
+        )
+    for key in ("frequencies", "irreps"):
+        if any(study.details(key)):
+            yield Drawn(
+                studies.chosen_irreps(study, key),
+                "A row per run. A run with no sparse circuit has nearly all of them.",
+            )

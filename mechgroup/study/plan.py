@@ -1,0 +1,230 @@
+"""A study's plan: read it, check it, and reduce it to plain data that can be frozen."""
+
+import difflib
+import inspect
+import operator
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import Field, StrictInt
+
+from mechgroup import groups
+from mechgroup.run.config import Config, Settings, validated
+from mechgroup.run.files import checksum
+from mechgroup.run.task import make_task
+from mechgroup.study.fingerprint import fingerprint
+from mechgroup.study.metrics import SUITES, Metric
+from mechgroup.training.presets import resolve
+
+MAX_RUNS = 100_000
+MAX_PLAN_BYTES = 10**7
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
+_CONDITION = re.compile(r"\s*(\w+)\s*(?:(>=|<=|==|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*)?")
+
+
+class Arm(Settings):
+    group: str
+    model: str | None = None
+    preset: str = "fast"
+    seeds: Any
+    overrides: dict[str, Any] = Field(default_factory=dict)
+
+
+class Hypothesis(Settings):
+    claim: str = ""
+    arm: str
+    passes: Any
+    need: StrictInt | None = Field(default=None, ge=0)
+    against: str | None = None
+    allow: StrictInt | None = Field(default=None, ge=0)
+
+
+class PlanFile(Settings):
+    name: str = "study"
+    description: str = ""
+    alpha: float = Field(default=0.05, gt=0, lt=1)
+    measure: list[str] = Field(default_factory=list)
+    arms: dict[str, Any] = Field(min_length=1)
+    hypotheses: dict[str, Any] = Field(default_factory=dict)
+
+
+class Condition(NamedTuple):
+    """`metric >= 3`. A metric alone must be true, and one that could not be measured never passes."""
+
+    metric: str
+    comparison: str
+    threshold: float
+
+    @classmethod
+    def parse(cls, text: object, where: str = "") -> "Condition":
+        match = _CONDITION.fullmatch(text) if isinstance(text, str) else None
+        if match is None:
+            raise ValueError(f"{where}: cannot read {text!r} as a condition such as 'test_accuracy >= 0.99'.")
+        return cls(match[1], match[2] or ">", float(match[3] or 0))
+
+    def met_by(self, values: Any) -> Any:
+        return _COMPARISONS[self.comparison](values, self.threshold)
+
+
+class PlannedRun(NamedTuple):
+    name: str
+    arm: str
+    group: groups.Group
+    config: Config
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`record` says everything that the results depend on. It is what gets frozen."""
+
+    record: dict[str, Any]
+    arms: dict[str, tuple[groups.Group, Config]]
+    functions: Mapping[str, Metric]
+
+    def runs(self) -> Iterator[PlannedRun]:
+        for name, arm, seed in run_names(self.record):
+            group, config = self.arms[arm]
+            split_seed = self.record["arms"][arm].get("split_seed", seed)
+            yield PlannedRun(
+                name, arm, group, config.model_copy(update={"seed": seed, "split_seed": split_seed})
+            )
+
+
+def run_names(record: Mapping[str, Any]) -> Iterator[tuple[str, str, int]]:
+    """A run's name ends with a hash of its settings, so a changed arm never meets the old one's files."""
+    for name, arm in record["arms"].items():
+        settings = checksum({key: value for key, value in arm.items() if key != "seeds"})[:8]
+        yield from ((f"{name}-{seed}-{settings}", name, seed) for seed in arm["seeds"])
+
+
+def read_plan(
+    source: Path | Mapping[str, Any], metrics: Mapping[str, Metric], hypotheses: Mapping[str, Metric]
+) -> Plan:
+    if isinstance(source, Mapping):
+        return _checked(source, Path(), metrics, hypotheses)
+    try:
+        if source.stat().st_size > MAX_PLAN_BYTES:
+            raise ValueError(f"It is larger than {MAX_PLAN_BYTES // 10**6} MB, which is the limit.")
+        return _checked(
+            tomllib.loads(source.read_text(encoding="utf-8-sig")), source.parent, metrics, hypotheses
+        )
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+
+
+def _checked(
+    data: Mapping[str, Any], folder: Path, metrics: Mapping[str, Metric], extra: Mapping[str, Metric]
+) -> Plan:
+    file, functions = validated(PlanFile, data), {**metrics, **extra}
+    suite_of = {metric: name for name, suite in SUITES.items() for metric in suite.names}
+    for name, function in functions.items():
+        if name in (*suite_of, "arm", "seed") or not name.isidentifier() or not callable(function):
+            raise ValueError(
+                f"{name!r} must be a function, named with letters, digits and _, and unlike any built-in metric."
+            )
+    arms, arm_records = {}, {}
+    for name, values in file.arms.items():
+        arms[name], arm_records[name] = _arm(name, validated(Arm, values, f"arms.{name}"), folder)
+    if sum(len(arm["seeds"]) for arm in arm_records.values()) > MAX_RUNS:
+        raise ValueError(f"arms: a study has at most {MAX_RUNS:,} runs.")
+
+    # A hypothesis given as a function alone is a sign test on the first arm.
+    listed = {name: {"arm": next(iter(arms)), "claim": inspect.getdoc(extra[name]) or ""} for name in extra}
+    tests = {}
+    for name, values in {**listed, **file.hypotheses}.items():
+        values = {"passes": name, **values} if name in extra and isinstance(values, dict) else values
+        tests[name] = _hypothesis(f"hypotheses.{name}", values, arm_records, [*suite_of, *functions])
+    for suite in file.measure:
+        _check_known("measure", "suite", suite, list(SUITES))
+    used = {Condition.parse(text).metric for test in tests.values() for text in test["passes"]}
+    suites = {"basic", *file.measure, *(suite_of[metric] for metric in used - set(functions))}
+    record = {
+        **file.model_dump(include={"name", "description", "alpha"}),
+        "measure": [name for name in SUITES if name in suites],
+        "functions": {name: fingerprint(function) for name, function in functions.items()},
+        "arms": arm_records,
+        "hypotheses": tests,
+    }
+    return Plan(record, arms, functions)
+
+
+def _arm(name: str, arm: Arm, folder: Path) -> tuple[tuple[groups.Group, Config], dict[str, Any]]:
+    where = f"arms.{name}"
+    if not re.fullmatch(r"\w[\w.+=-]{0,63}", name):
+        raise ValueError(
+            f"{where}: an arm's name is part of a file's, so use up to 64 letters, digits and _ . + = -"
+        )
+    seeds = _seeds(arm.seeds, f"{where}.seeds")
+    if stray := {"seed", "model", "preset"} & set(arm.overrides) or (
+        arm.overrides.get("task") == "table" and {"task"}
+    ):
+        raise ValueError(f"{where}.overrides.{min(stray)} cannot be set here.")
+    if arm.model == "custom":
+        raise ValueError(f"{where}.model: a study trains 'mlp' or 'transformer'.")
+    key = "group"
+    try:
+        beside = len(arm.group) < 200 and (folder / arm.group).is_file()
+        group = groups.group(str(folder / arm.group) if beside else arm.group)
+        key = "overrides"
+        config = resolve(group, arm.model, arm.preset, 0, arm.overrides)
+        make_task(group, config)
+    except ValueError as error:
+        key = "preset" if "No preset" in str(error) else "model" if "No model" in str(error) else key
+        raise ValueError(f"{where}.{key}: {error}") from None
+    settings = config.model_dump(mode="json", exclude={"seed", "split_seed"}, exclude_defaults=True)
+    fixed_split = {"split_seed": config.split_seed} if "split_seed" in arm.overrides else {}
+    return (group, config), {
+        "group": group.name,
+        "table": group.digest[:16],
+        "seeds": seeds,
+        **settings,
+        **fixed_split,
+    }
+
+
+def _seeds(given: Any, where: str) -> list[int]:
+    seeds: Any = given
+    if type(given) is int:
+        seeds = range(min(given, MAX_RUNS + 1))
+    elif isinstance(given, str) and (ends := re.fullmatch(r"\s*(\d{1,18})\s*\.\.\s*(\d{1,18})\s*", given)):
+        seeds = range(int(ends[1]), int(ends[2]) + 1)
+    if (
+        not isinstance(seeds, list | tuple | range)
+        or not 0 < len(seeds) <= MAX_RUNS
+        or not all(type(seed) is int and 0 <= seed < 2**63 for seed in seeds)
+        or len(set(seeds)) < len(seeds)
+    ):
+        raise ValueError(
+            f'{where} = {given!r}: give a count, a range such as "0..10", or a list of up to {MAX_RUNS:,} distinct seeds.'
+        )
+    return list(seeds)
+
+
+def _hypothesis(where: str, values: Any, arms: Mapping[str, Any], metrics: list[str]) -> dict[str, Any]:
+    test = validated(Hypothesis, values, where)
+    _check_known(f"{where}.arm", "arm", test.arm, list(arms))
+    if test.against is not None:
+        _check_known(
+            f"{where}.against", "other arm", test.against, [name for name in arms if name != test.arm]
+        )
+    elif test.allow is not None:
+        raise ValueError(f"{where}.allow counts runs of the arm named by `against`, which is missing.")
+    if test.need is not None and test.need > len(arms[test.arm]["seeds"]):
+        raise ValueError(f"{where}.need = {test.need}, but the arm has {len(arms[test.arm]['seeds'])} runs.")
+    conditions = test.passes if isinstance(test.passes, list) and test.passes else [test.passes]
+    for text in conditions:
+        _check_known(f"{where}.passes", "metric", Condition.parse(text, f"{where}.passes").metric, metrics)
+    return {**test.model_dump(), "passes": [" ".join(text.split()) for text in conditions]}
+
+
+def _check_known(where: str, what: str, name: str, known: list[str]) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1)
+        raise ValueError(
+            f"{where}: no {what} {name!r}. "
+            + (f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}.")
+        )

@@ -1,0 +1,102 @@
+"""Exact tests, corrections, intervals and power."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+def sign_test(passed: int, total: int) -> float:
+    """The one-sided exact p-value against runs passing half of the time.
+
+    >>> round(mg.study.sign_test(10, 11), 4)
+    0.0059
+    """
+    return float(stats.binomtest(passed, total, alternative="greater").pvalue)
+
+
+def fisher_test(passed: int, total: int, control_passed: int, control_total: int) -> float:
+    """The one-sided exact p-value against both arms passing equally often.
+
+    >>> round(mg.study.fisher_test(11, 11, 0, 5), 5)
+    0.00023
+    """
+    counts = [[passed, total - passed], [control_passed, control_total - control_passed]]
+    return float(stats.fisher_exact(counts, alternative="greater").pvalue)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted p-values, in the order given.
+
+    >>> mg.study.holm([0.04, 0.01])
+    [0.04, 0.02]
+    """
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1).tolist()
+
+
+def t_interval(values: Sequence[float], level: float = 0.95) -> Interval:
+    """The mean, with Student's interval. One value has none.
+
+    >>> [round(x, 3) for x in mg.study.t_interval([1, 2, 3])]
+    [2.0, -0.484, 4.484]
+    """
+    mean = float(np.mean(values))
+    half = (
+        float(stats.t.ppf((1 + level) / 2, len(values) - 1) * np.std(values, ddof=1))
+        if len(values) > 1
+        else np.nan
+    )
+    return Interval(mean, mean - half / len(values) ** 0.5, mean + half / len(values) ** 0.5)
+
+
+def bootstrap_interval(values: Sequence[float], level: float = 0.95, seed: int = 0) -> Interval:
+    """The mean, with the percentile interval from 2,000 resamples.
+
+    >>> mg.study.bootstrap_interval([1, 2, 3])
+    Interval(mean=2.0, low=1.0, high=3.0)
+    """
+    if len(set(values)) < 2:
+        return t_interval(values, level)
+    low, high = stats.bootstrap(
+        (values,), np.mean, n_resamples=2000, batch=500, confidence_level=level, method="percentile",
+        random_state=np.random.default_rng(seed),
+    ).confidence_interval  # fmt: skip
+    return Interval(float(np.mean(values)), float(low), float(high))
+
+
+def power(seeds: int, effect: float = 0.95, alpha: float = 0.01) -> float:
+    """The chance that the sign test passes, if each seed shows the effect with probability `effect`.
+
+    >>> round(mg.study.power(11), 2)
+    0.9
+    """
+    if not (0 <= effect <= 1 and 0 < alpha < 1 and seeds >= 1):
+        raise ValueError(
+            f"Give seeds >= 1, and effect and alpha between 0 and 1; got {seeds}, {effect} and {alpha}."
+        )
+    return float(stats.binom.sf(stats.binom.isf(alpha, seeds, 0.5), seeds, effect))
+
+
+def seeds_needed(effect: float = 0.95, alpha: float = 0.01, wanted_power: float = 0.8) -> int:
+    """The fewest seeds that give the sign test this power.
+
+    >>> mg.study.seeds_needed()
+    11
+    """
+    if effect > 0.5:
+        for seeds in range(1, 10_001):
+            if power(seeds, effect, alpha) >= wanted_power:
+                return seeds
+    raise ValueError(
+        f"No study of up to 10,000 seeds has power {wanted_power} for an effect that {effect:.0%} of seeds show."
+    )

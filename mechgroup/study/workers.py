@@ -1,0 +1,152 @@
+"""Do a study's runs in local processes or on a Dask cluster. One that fails does not stop the rest."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import loky
+import psutil
+import torch
+from tqdm import tqdm
+
+from mechgroup.run.files import locked
+from mechgroup.run.task import make_task
+from mechgroup.study.metrics import Metric, measure
+from mechgroup.study.plan import PlannedRun
+from mechgroup.training.api import train_together
+
+Stack = Sequence[PlannedRun]
+# A run is given up once it has taken this many workers down with it.
+_DEATHS = 3
+
+
+@dataclass(frozen=True)
+class Work:
+    """Train a stack of runs, or carry on with them, and measure each."""
+
+    folder: Path
+    suites: list[str]
+    functions: Mapping[str, Metric]
+    device: str | None
+
+    def __call__(self, stack: Stack) -> list[dict[str, Any]]:
+        torch.set_num_threads(1)  # The weights then do not depend on the number of workers.
+        wanted = [(run.config, make_task(run.group, run.config), self.folder / run.name) for run in stack]
+        for _, _, path in wanted:
+            with locked(path, wait=True):  # A cluster's worker can outlive the command that started it.
+                pass
+        return [
+            measure(run, self.suites, self.functions)
+            for run in train_together(wanted, self.device, progress=False)
+        ]
+
+
+def _follow_parent(pid: int) -> None:
+    """A worker must not keep training, and holding its folder, after its study is killed."""
+
+    def watch() -> None:
+        psutil.Process(pid).wait()
+        os._exit(1)
+
+    tqdm.set_lock(threading.RLock())  # Its default is a semaphore, which a killed worker would leak.
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class LocalWorkers:
+    """An executor for each process, so that a death costs only the run that it was doing."""
+
+    def __init__(self, count: int) -> None:
+        self.capacity = count
+        self._idle: list[Any] = []
+        self._busy: dict[Future[Any], Any] = {}
+
+    def submit(self, work: Work, stack: Stack) -> Future[Any]:
+        if not self._idle:
+            single = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+            self._idle.append(
+                loky.ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=single)
+            )
+        executor = self._idle.pop()
+        try:
+            future = executor.submit(work, stack)
+        except BrokenExecutor:
+            executor.shutdown()
+            return self.submit(work, stack)
+        self._busy[future] = executor
+        return future
+
+    def release(self, future: Future[Any]) -> None:
+        self._idle.append(self._busy.pop(future))
+
+    def close(self) -> None:
+        for executor in (*self._idle, *self._busy.values()):
+            executor.shutdown(kill_workers=True)
+
+
+class DaskWorkers:
+    # Enough to keep any cluster busy, since the scheduler queues them.
+    capacity = 2000
+
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ValueError(
+                'A scheduler needs Dask. In mechgroup\'s folder, run: pip install ".[dask]"'
+            ) from None
+        try:
+            self._client = Client(address, timeout=10, set_as_default=False)
+        except OSError:
+            raise ValueError(
+                f"No Dask scheduler answers at {address}. Start one with `dask scheduler`."
+            ) from None
+        self._executor = self._client.get_executor(pure=False)
+
+    def submit(self, work: Work, stack: Stack) -> Future[Any]:
+        return self._executor.submit(work, stack)
+
+    def release(self, future: Future[Any]) -> None:
+        """Dask finds the workers itself."""
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+        self._client.close()
+
+
+def run_all(
+    work: Work,
+    stacks: Iterator[Stack],
+    workers: LocalWorkers | DaskWorkers,
+    on_done: Callable[[PlannedRun, dict[str, Any]], None],
+    on_failure: Callable[[PlannedRun, str], None],
+) -> None:
+    running: dict[Future[Any], tuple[Stack, int]] = {}
+    again: deque[tuple[Stack, int]] = deque()
+    with ExitStack() as cleanup:
+        cleanup.callback(workers.close)
+        while True:
+            while len(running) < workers.capacity:
+                stack, deaths = again.popleft() if again else (next(stacks, ()), 0)
+                if not stack:
+                    break
+                running[workers.submit(work, stack)] = stack, deaths
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                (stack, deaths), error = running.pop(future), future.exception()
+                workers.release(future)
+                if error is None:
+                    for run, measured in zip(stack, future.result()):
+                        on_done(run, measured)
+                elif len(stack) > 1:
+                    again.extend(([run], deaths) for run in stack)
+                elif isinstance(error, BrokenExecutor) and deaths + 1 < _DEATHS:
+                    again.append((stack, deaths + 1))
+                else:
+                    on_failure(stack[0], f"{type(error).__name__}: {' '.join(str(error).split())}")
