@@ -18,7 +18,9 @@ def transformer_logits(weights: dict[str, Tensor], pairs: Tensor, last_only: boo
     w = {name.rpartition(".")[2]: weight for name, weight in weights.items()}
     x = w["W_E"][torch.nn.functional.pad(pairs, (0, 1), value=len(w["W_E"]) - 1)] + w["W_pos"]
     queries = x[:, -1:] if last_only else x
-    q, k, v = (torch.einsum("bpm,hmd->bhpd", y, w[name]) for y, name in ((queries, "W_Q"), (x, "W_K"), (x, "W_V")))
+    q, k, v = (
+        torch.einsum("bpm,hmd->bhpd", y, w[name]) for y, name in ((queries, "W_Q"), (x, "W_K"), (x, "W_V"))
+    )
     future = torch.ones(3, 3, dtype=torch.bool).triu(1)[-queries.shape[1] :]
     pattern = (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(future, -1e10).softmax(-1)
     x = queries + torch.einsum("bhpd,hdm->bpm", pattern @ v, w["W_O"])
@@ -28,13 +30,19 @@ def transformer_logits(weights: dict[str, Tensor], pairs: Tensor, last_only: boo
 
 def training_step(run: mg.Run, best_public: bool = False) -> Callable[[], None]:
     """The papers' step, from the run's weights. The best public code keeps the last position only, and float32."""
-    weights = {name: weight.detach().clone().requires_grad_() for name, weight in run.model.named_parameters()}
+    weights = {
+        name: weight.detach().clone().requires_grad_() for name, weight in run.model.named_parameters()
+    }
     config, mask = run.config, run.task.train_mask
     optimizer = torch.optim.AdamW(weights.values(), config.lr, config.betas, weight_decay=config.weight_decay)
     pairs, labels = run.task.inputs[mask], run.task.labels[mask]
 
     def step() -> None:
-        logits = mlp_logits(weights, pairs) if config.model == "mlp" else transformer_logits(weights, pairs, best_public)
+        logits = (
+            mlp_logits(weights, pairs)
+            if config.model == "mlp"
+            else transformer_logits(weights, pairs, best_public)
+        )
         cross_entropy(logits if best_public else logits.double(), labels).backward()
         optimizer.step()
         optimizer.zero_grad()

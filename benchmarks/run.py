@@ -57,13 +57,18 @@ def training() -> None:
     }
     for name, (run, steps) in cases.items():
         ours = our_step(run, steps)
-        hidden, readout = torch.ones(int(run.task.train_mask.sum()), run.config.neurons), torch.ones(run.config.neurons, run.group.order)
+        hidden, readout = (
+            torch.ones(int(run.task.train_mask.sum()), run.config.neurons),
+            torch.ones(run.config.neurons, run.group.order),
+        )
         ratios = []
         for best in (False, True)[: 1 + (run.config.model == "transformer")]:
             step = baselines.training_step(run, best)
             step()
             ratios.append(f"{seconds(step) / ours:.1f}")
-        row(name, duration(ours), duration(3 * seconds(partial(product, hidden, readout))), *[*ratios, ""][:2])
+        row(
+            name, duration(ours), duration(3 * seconds(partial(product, hidden, readout))), *[*ratios, ""][:2]
+        )
 
 
 def groups() -> None:
@@ -73,7 +78,13 @@ def groups() -> None:
         built = seconds(partial(mg.group, name))
         bare = partial(mg.Group, mg.group(name).table)
         irreps, peak = with_peak(lambda bare=bare: bare().irreps.basis)
-        row(name, duration(built), duration(irreps), duration(seconds(lambda bare=bare: bare().subgroups())), f"{peak:.1f}")
+        row(
+            name,
+            duration(built),
+            duration(irreps),
+            duration(seconds(lambda bare=bare: bare().subgroups())),
+            f"{peak:.1f}",
+        )
 
 
 def features(run: mg.Run, folder: Path) -> dict[str, Callable[[], object]]:
@@ -96,7 +107,11 @@ def features(run: mg.Run, folder: Path) -> dict[str, Callable[[], object]]:
         "progress measures of a snapshot": partial(mg.progress, run, most=1),
         "load": partial(mg.load, run.save(folder / "run")),
     }
-    methods = ("brute", "irrep", "rho_set", "coset")[: 4 - (len(group.subgroups()) == 2)] if parts.additive else ("brute",)
+    methods = (
+        ("brute", "irrep", "rho_set", "coset")[: 4 - (len(group.subgroups()) == 2)]
+        if parts.additive
+        else ("brute",)
+    )
     found |= {f"verify, {method}": partial(mg.verify, run, method) for method in methods}
     # A run without snapshots, so that these time the same work for every size of table.
     final = mg.Run(run.model, run.task, run.config)
@@ -137,14 +152,26 @@ def sweeps() -> None:
         for site in (run.model.roles.embedding, run.model.roles.neurons):
             ours = seconds(partial(run.sweep, mg.ablate, site))
             some = run.group.irreps[:7]  # The plain loop costs the same for each.
-            plain = seconds(partial(baselines.ablate_each, run, site, some)) * len(run.group.irreps) / len(some)
+            plain = (
+                seconds(partial(baselines.ablate_each, run, site, some)) * len(run.group.irreps) / len(some)
+            )
             row(name, f"`{site}`", duration(ours), f"{plain / ours:.1f}")
 
 
 def commands() -> None:
     table("Commands, start-up included", "command", "time", "peak GB")
     with tempfile.TemporaryDirectory() as folder:
-        for k, line in enumerate(("--help", "list", "group S5", "train S4", "explain S5", "explain c113-transformer", "study replication")):
+        for k, line in enumerate(
+            (
+                "--help",
+                "list",
+                "group S5",
+                "train S4",
+                "explain S5",
+                "explain c113-transformer",
+                "study replication",
+            )
+        ):
             out = ["--out", f"{folder}/{k}"] if k > 2 else []
             spent, peak = with_peak(command(CLI, *line.split(), *out), of_children=True)
             row(f"`mechgroup {line}`", duration(spent), f"{peak:.1f}")
@@ -153,14 +180,30 @@ def commands() -> None:
 def studies() -> None:
     """Wall time between the first and the last finished run, which leaves out start-up."""
     table("Studies", "runs", "workers", "time per run", "peak GB")
-    plan = '[arms.a]\ngroup = "{}"\nseeds = {}\noverrides = {{ steps = {}, width = 16, snapshot_every = 0 }}\n'
-    for group, runs, steps, workers in (("A5", 13, 500, 1), ("A5", 26, 500, 2), ("C3", 100, 2, 2), ("C3", 1000, 2, 2)):
+    plan = (
+        '[arms.a]\ngroup = "{}"\nseeds = {}\noverrides = {{ steps = {}, width = 16, snapshot_every = 0 }}\n'
+    )
+    for group, runs, steps, workers in (
+        ("A5", 13, 500, 1),
+        ("A5", 26, 500, 2),
+        ("C3", 100, 2, 2),
+        ("C3", 1000, 2, 2),
+    ):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "plan.toml").write_text(plan.format(group, runs, steps))
-            line = command(CLI, "study", f"{folder}/plan.toml", "--out", f"{folder}/out", "--workers", workers)
+            line = command(
+                CLI, "study", f"{folder}/plan.toml", "--out", f"{folder}/out", "--workers", workers
+            )
             _, peak = with_peak(line, of_children=True)
-            ends = sorted(path.stat().st_mtime for path in Path(folder, "out/measurements").iterdir())[workers - 1 :]
-        row(f"{runs:,} of {group}, {steps} steps", workers, duration((ends[-1] - ends[0]) / (len(ends) - 1)), f"{peak:.2f}")
+            ends = sorted(path.stat().st_mtime for path in Path(folder, "out/measurements").iterdir())[
+                workers - 1 :
+            ]
+        row(
+            f"{runs:,} of {group}, {steps} steps",
+            workers,
+            duration((ends[-1] - ends[0]) / (len(ends) - 1)),
+            f"{peak:.2f}",
+        )
 
 
 def large() -> None:
@@ -168,10 +211,17 @@ def large() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for line in ("train", "explain"):
             spent, peak = with_peak(command(CLI, line, "S6", "--out", folder), of_children=True)
-            row(f"`mechgroup {line} S6`", duration(spent), f"{peak:.1f}", mg.load(folder).outcome if line == "train" else "")
+            row(
+                f"`mechgroup {line} S6`",
+                duration(spent),
+                f"{peak:.1f}",
+                mg.load(folder).outcome if line == "train" else "",
+            )
 
 
-SECTIONS = {section.__name__: section for section in (training, groups, analysis, sweeps, commands, studies, large)}
+SECTIONS = {
+    section.__name__: section for section in (training, groups, analysis, sweeps, commands, studies, large)
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mg.DidNotGeneralise)

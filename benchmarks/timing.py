@@ -29,7 +29,9 @@ def with_peak(call: Callable[[], object], of_children: bool = False) -> tuple[fl
     def watch() -> None:
         while True:
             with suppress(psutil.Error):
-                peak.append(sum(each.memory_info().rss for each in (me.children(True) if of_children else [me])))
+                peak.append(
+                    sum(each.memory_info().rss for each in (me.children(True) if of_children else [me]))
+                )
             if done.wait(0.02):
                 return
 

@@ -58,6 +58,8 @@ DESCRIPTIONS = {
         "PermutationGroup([[(1,2),(3,4)]])",
         "<x | x^2 = e>",
         "[[1, -1], [-1, 1]]",
+        "0.000e+00 1.000e+00\n1.000e+00 0.000e+00",
+        "```json\n[[0, 1], [1, 0]]\n```",
     ],
     "C2xC2": [
         "Permutation group G acting on a set of cardinality 4\n    (1, 2)\n    (3, 4)",
@@ -99,6 +101,7 @@ REFUSED = {
     "Group([ (1,2), (1,2,3)": "do not match",
     "(1,2,1)": "repeats a point",
     "": "empty",
+    "[[]]": "a list of rows",
     ",e,a\ne,e,a\na,a,a": "row 'a' repeats 'a'",
     ",e,a\ne,e,a\na,a,x": "row 'a', column 'a', 'x' is not one of",
     ",e,a,b\ne,e,a,b\na,a,b\nb,b,e,a": "Line 3 has 3 cells",

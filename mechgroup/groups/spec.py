@@ -25,6 +25,7 @@ from mechgroup.groups.table_text import (
 from mechgroup.groups.tables import from_array, from_frame, from_grid
 
 _PROMPT = re.compile(r"^[ \t]*+(?:gap>|sage:|>>>).*\n?", re.MULTILINE)
+_PRESENTATION_START = re.compile(r"(?:(?:Finitely presented )?group\s*)?<\s*(?!Sym\()[^\W\d]", re.IGNORECASE)
 _TYPOGRAPHY = str.maketrans("\u27e8\u27e9\u3008\u3009\u2223\u2212", "<><>|-")
 
 
@@ -92,7 +93,7 @@ def _from_file(path: Path, left_first: bool) -> Group:
 def _from_text(text: str, left_first: bool) -> Group:
     if len(text) > MAX_FILE_BYTES:
         raise GroupError(f"The text is longer than {MAX_FILE_BYTES // 10**6} MB, which is the limit.")
-    text = "\n".join(text.lstrip("\ufeff").splitlines())
+    text = "\n".join(line for line in text.lstrip("\ufeff").splitlines() if not line.startswith("```"))
     # A pasted session: keep the output if there is any, and else what was typed.
     text = _PROMPT.sub("", text) if _PROMPT.sub("", text).strip() else re.sub(r"gap>|sage:|>>>", "", text)
     formula = _as_formula(text)
@@ -102,9 +103,9 @@ def _from_text(text: str, left_first: bool) -> Group:
         )
     if named := from_name(formula, left_first):
         return named
-    if re.match(r"(?:(?:Finitely presented )?group\s*)?<\s*(?!Sym\()[^\W\d]", formula, re.IGNORECASE):
-        return from_presentation(formula)
     rows = split_cells(text)
+    if _PRESENTATION_START.match(formula) and not looks_like_table(rows):
+        return from_presentation(formula)
     if NESTED_LISTS.match(formula) and not re.search(r"\]\s*\][\s,;]*+\[\s*\[", formula):
         return from_nested_lists(_without_preamble(text))
     if (CYCLE.search(formula) or "Permutation([" in formula) and not looks_like_table(rows):

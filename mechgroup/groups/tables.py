@@ -18,7 +18,7 @@ def from_array(table: Any, labels: Sequence[object] | None = None) -> Group:
     """A square of 0-based or 1-based indices, or of labels."""
     check_order(len(table) - 1, "This table")
     rows = [row.tolist() if hasattr(row, "tolist") else row for row in table[:1]]
-    if not rows or not isinstance(rows[0], list | tuple):
+    if not rows or not isinstance(rows[0], list | tuple) or not rows[0]:
         raise GroupError(f"A table is a list of rows, each a list of entries; got {quoted(table)}.")
     for number, row in enumerate(table, start=1):
         if isinstance(row, str | dict) or not hasattr(row, "__len__") or len(row) != len(rows[0]):
@@ -111,8 +111,10 @@ def _labelled(rows: list[str], columns: list[str], body: Grid) -> Group:
     def find(cell: str, where: str) -> int:
         if cell not in position:
             if _loose(cell) not in loose:
-                problem = f"{quoted(cell)} is not one of the column labels" if cell else "the cell is empty"
-                raise GroupError(f"Not a group table: in {where}, {problem}.")
+                problem = f"{quoted(cell)} is not one of the labels" if cell else "the cell is empty"
+                raise GroupError(
+                    f"Not a group table: in {where}, {problem}. The header was read as {quoted(', '.join(columns))}."
+                )
             position[cell] = loose[_loose(cell)]
         return position[cell]
 
@@ -132,5 +134,5 @@ def _labelled(rows: list[str], columns: list[str], body: Grid) -> Group:
 
 def _loose(cell: str) -> str:
     plain = "".join(unicodedata.normalize("NFKC", cell).casefold().replace("\u2212", "-").split())
-    number = re.fullmatch(r"\+?(-?)0*(\d+?)(?:[.,]0+)?", plain)
-    return number[1] + number[2] if number else plain
+    is_number = re.fullmatch(r"[-+]?[0-9]+([.,]0+|\.[0-9]+e\+?[0-9]+|e\+[0-9]+)?", plain)
+    return f"{float(plain.replace(',', '.')):.15g}" if is_number and len(plain) < 30 else plain

@@ -31,7 +31,7 @@ def curves(data: Run | pd.DataFrame, phases: analysis.Phases | None = None) -> g
         for k, loss in enumerate(_LOSSES)
         if loss in table
     ]  # fmt: skip
-    drawn = figure(traces, "Loss during training", "step", "loss", yaxis_type="log")
+    drawn = figure(traces, "Loss during training", "step", "loss", yaxis_type="log", yaxis_dtick=1)
     found = phases or analysis.phases(table)
     for name, step in (("t1", found.t1), ("t2", found.t2), ("t3", found.t3)):
         if step is not None:

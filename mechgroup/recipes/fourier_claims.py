@@ -124,7 +124,7 @@ def _carries_input(run: Run, key: Subspace, few: bool) -> Finding:
 
 
 def _three_phases(run: Run) -> Finding:
-    if not run.snapshots:
+    if run.history.empty:
         raise analysis.NotApplicable("It needs snapshots of training, and this run has none.")
     found = analysis.phases(run)
     if found.t3 is None:

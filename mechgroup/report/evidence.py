@@ -142,10 +142,12 @@ def stander(run: Run, evidence: Evidence) -> Iterator[Drawn]:
             "0 means constant on the cosets of some subgroup. Random weights score above the line.",
             ["S1", "S4", "S7", "S9"],
         )
-        strongest = int((found.network.left.norm(dim=0) * (1 + 100 * found.concentrated)).argmax())
+        table = found.table().assign(norm=found.network.left.norm(dim=0).numpy())
+        alike = table.groupby("left_order").norm.transform("size") * (table.left_order > 0)
+        strongest = int(table.assign(alike=alike).sort_values(["alike", "norm"]).index[-1])
         yield Drawn(
             plots.neuron(run, strongest, found),
-            "The strongest coset neuron, if there is one. It is flat on each block of cosets, and zero on the blocks "
+            "The strongest neuron of the commonest kind. A coset neuron is flat on each block of cosets, and zero on the blocks "
             "whose product lies in its shared coset. A sign neuron has two blocks each way.",
             ["S3", "S5", "S6"],
         )

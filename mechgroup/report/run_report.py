@@ -1,5 +1,6 @@
 """The report on one run."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from mechgroup.run import Run
 from mechgroup.run.folder import identify
 
 TABLES = ("claims", "neurons")
+_MODELS = {"mlp": "MLP", "transformer": "transformer", "custom": "model"}
 _PAPERS = {
     "chughtai": ("Characters (Chughtai)", "The network computes the characters of a few irreps at a b c^-1."),
     "nanda": ("Frequencies (Nanda)", "The network adds up cosines over a few frequencies, or here irreps."),
@@ -69,16 +71,18 @@ def report_run(run: Run, folder: Path) -> Explanation:
         side_by_side.tables.append(
             (f"Live neurons. The loss increase is over {neurons.attrs['pairs']:,} pairs.", shown)
         )
-        verdict.append(
-            f"The irrep verifier proves an accuracy of at least {analysis.verify(run).accuracy_bound:.1%}."
+        bound = analysis.verify(run).accuracy_bound
+        proven = (
+            f"an accuracy of at least {math.floor(1000 * bound) / 10:g}%" if bound >= 0.001 else "nothing"
         )
+        verdict.append(f"From this structure, the irrep verifier proves {proven}.")
     sections += [side_by_side, _setting(run)]
 
     claims = pd.concat(tables.values())
     path = write_page(
         folder,
         subject,
-        f"How this {run.config.model} model multiplies in {run.group.name}",
+        f"What this {_MODELS[run.config.model]} learned about {run.group.name}",
         verdict,
         sections,
     )

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from mechgroup.groups import Group
+from mechgroup.groups import Group, Irrep
 
 
-def circuit_rank(group: Group) -> int:
-    """The rank of a small set of irreps that together tell all the elements apart, chosen greedily."""
+def faithful_irreps(group: Group) -> list[Irrep]:
+    """A small set of irreps that together tell all the elements apart, chosen greedily."""
     kernels = torch.stack([irrep.character > irrep.dim - 1e-9 for irrep in group.irreps])
     ranks = torch.tensor([irrep.rank for irrep in group.irreps])
     confused, chosen = kernels[0], []
@@ -17,12 +17,13 @@ def circuit_rank(group: Group) -> int:
         gain = (confused.sum() / (kernels & confused).sum(1)).log()
         chosen.append(int((gain / ranks).argmax()))
         confused = confused & kernels[chosen[-1]]
-    return int(ranks[chosen].sum())
+    return [group.irreps[k] for k in chosen]
 
 
 def fast_settings(group: Group, model: str) -> dict[str, Any]:
     """Scaled from what works on S5 (order 120, rank 17): 128 neurons and half of the pairs."""
-    rank, size = circuit_rank(group), group.order / 120
+    irreps, size = faithful_irreps(group), group.order / 120
+    rank, entries = sum(irrep.rank for irrep in irreps), sum(irrep.dim**2 for irrep in irreps)
     # A circuit has about order x rank unknowns, against order^2 pairs.
     share = 0.5 * math.sqrt((max(rank, 17) + 15) / 32 / size)
     # The transformer embeds both inputs alike, which helps only if their order does not matter.
@@ -41,11 +42,11 @@ def fast_settings(group: Group, model: str) -> dict[str, Any]:
     }
     if model == "transformer":
         return {**settings, "lr": 1e-2, "steps": 800 if commutes else 2500}
-    return {**settings, "lr": 3e-2, "steps": 1000, "neurons": 128 * min(1 + rank // 27, 4)}
+    return {**settings, "lr": 3e-2, "steps": 1000, "neurons": 128 * min(1 + entries // 27, 4)}
 
 
 def describe_choice(group: Group, settings: Any) -> str:
     return (
         f"fast picked {settings.neurons} neurons and a train share of {settings.train_share:g}: {group.name} has "
-        f"order {group.order}, and irreps of total rank {circuit_rank(group)} tell its elements apart."
+        f"order {group.order}, and it takes {group.subspace(faithful_irreps(group)).name} to tell its elements apart."
     )

@@ -1,9 +1,9 @@
 """The gradient of the training loss: explicit along the folded path, or by autograd for any model."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -14,11 +14,14 @@ from torch.nn.functional import embedding_bag
 from mechgroup.models import GroupModel
 from mechgroup.models.folded import ACTIVATIONS, Tables, stacked_product
 from mechgroup.run.task import Task
+from mechgroup.training.shards import Shards
 
 # The numbers in one piece of the hidden layer or the logits, for each run.
 PIECE_SIZE = 2**21
 # Table rows that should stay in a core's cache while the pairs that use them go by.
 _CACHED_NUMBERS = 2**17
+# Multiply-adds in one readout product.
+_WORTH_A_THREAD = 2**23
 
 
 def loss_gradient(
@@ -42,6 +45,7 @@ class AutogradGradient:
         device = next(iter(weights.values())).device
         self.pairs, self.labels = (x[task.train_mask].to(device) for x in (task.inputs, task.labels[:, None]))
         self.step = max(PIECE_SIZE // max(task.group.order, 256), 1)
+        self.shards = Shards(1)
 
     def backward(self) -> None:
         self.model.train()
@@ -69,9 +73,18 @@ class FoldedGradient:
         self.count = rows.shape[1]
         # Each piece yields a gradient for the whole table, so it should not be shorter than that.
         size = max(PIECE_SIZE // max(tables.readout.shape[1:]), heads * inputs)
-        pieces = -(-self.count // size)
+        work = rows.numel() * tables.readout[0].numel()
+        self.shards = Shards(
+            min(self.count // (heads * inputs), work // _WORTH_A_THREAD) if pairs.is_cpu else 1
+        )
+        pieces = -(-self.count // (size * self.shards.count)) * self.shards.count
         self.pieces = [
-            _Piece(tables.row_index(some_pairs), some_labels.reshape(-1, 1), tables.rows.shape[:3])
+            _Piece(
+                tables.row_index(some_pairs),
+                some_labels.reshape(-1, 1),
+                tables.rows.shape[:3],
+                tables.rows.dtype,
+            )
             for some_pairs, some_labels in zip(pairs.tensor_split(pieces, 1), labels.tensor_split(pieces, 1))
         ]
 
@@ -86,23 +99,26 @@ class FoldedGradient:
 
     def backward(self) -> None:
         tables = self.tables()
-        totals: dict[str, Tensor] = {}
-        outputs, gradients = [], []
-        for piece in self.pieces:
-            attention = tables.attention(piece.index)
-            with torch.no_grad():
-                found = self._piece_gradients(tables, piece, attention)
-                if attention is not None:
-                    outputs.append(attention)
-                    gradients.append(found.pop("attention"))
-                for name, gradient in found.items():
-                    totals[name] = totals[name].add_(gradient) if name in totals else gradient
-        # Autograd carries the gradient from the small tables to the weights.
-        torch.autograd.backward(
-            [*outputs, *(getattr(tables, name) for name in totals)], [*gradients, *totals.values()]
+        totals = _summed(
+            self.shards.map(
+                lambda pieces: _summed(map(partial(self._gradients, tables), pieces)), self.pieces
+            )
         )
+        # Autograd carries the gradient from the small tables to the weights.
+        torch.autograd.backward([getattr(tables, name) for name in totals], list(totals.values()))
 
-    def _piece_gradients(
+    def _gradients(self, tables: Tables, piece: "_Piece") -> dict[str, Tensor]:
+        if tables.scores is None:
+            return self._given_attention(tables, piece, None)
+        scores = tables.scores.detach().requires_grad_()
+        attention = replace(tables, scores=scores).attention(piece.index)
+        assert attention is not None
+        found = self._given_attention(tables, piece, attention)
+        [found["scores"]] = torch.autograd.grad(attention, scores, found.pop("attention"))
+        return found
+
+    @torch.no_grad()
+    def _given_attention(
         self, tables: Tables, piece: "_Piece", attention: Tensor | None
     ) -> dict[str, Tensor]:
         def by_run(x: Tensor) -> Tensor:
@@ -127,6 +143,10 @@ class FoldedGradient:
         return found
 
 
+def _summed(gradients: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return reduce(lambda total, more: {name: x.add_(more[name]) for name, x in total.items()}, gradients)
+
+
 def _activate(name: str, pre: Tensor) -> tuple[Tensor, Any]:
     """The activation, and the map that carries a gradient back through it."""
     if name == "relu":
@@ -148,6 +168,7 @@ class _Piece:
     index: Int[Tensor, "example term"]
     labels: Int[Tensor, "example 1"]
     table_shape: torch.Size
+    dtype: torch.dtype
 
     def __post_init__(self) -> None:
         runs, heads, inputs = self.table_shape
@@ -157,6 +178,12 @@ class _Piece:
         counts = bags.bincount(minlength=runs * heads * inputs)
         self.by_row = bags.argsort(stable=True)
         self.examples, self.offsets = self.by_row // self.index.shape[1], counts.cumsum(0) - counts
+        starts = torch.arange(0, self.index.numel() + 1, self.index.shape[1], device=self.index.device)
+        values = torch.zeros_like(self.by_row, dtype=self.dtype)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
+            self._uses = torch.sparse_csr_tensor(
+                starts, self.index.flatten(), values, (len(self.index), len(counts))
+            )
 
     def sum_over_examples(
         self, gradient: Tensor, weights: Tensor | None
@@ -165,18 +192,7 @@ class _Piece:
         sums = embedding_bag(self.examples, gradient, self.offsets, per_sample_weights=weights, mode="sum")
         return sums.view(runs, inputs, heads, -1).transpose(1, 2)
 
-    @cached_property
-    def _starts(self) -> Tensor:
-        return torch.arange(0, self.index.numel() + 1, self.index.shape[1], device=self.index.device)
-
     def dot_rows(self, gradient: Tensor, table: Tensor) -> Float[Tensor, "example term"]:
-        """Each example's gradient, dotted with each of its own rows."""
-        rows = table.flatten(0, 2)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
-            pattern = torch.sparse_csr_tensor(
-                self._starts, self.index.flatten(), rows.new_zeros(self.index.numel()), (len(gradient), len(rows)),
-                check_invariants=False,
-            )  # fmt: skip
-        return (
-            torch.sparse.sampled_addmm(pattern, gradient, rows.T, out=pattern).values().view(self.index.shape)
-        )
+        """Each example's gradient, dotted with each of its own rows. The next call overwrites the result."""
+        torch.sparse.sampled_addmm(self._uses, gradient, table.flatten(0, 2).T, beta=0, out=self._uses)
+        return self._uses.values().view(self.index.shape)

@@ -83,7 +83,7 @@ class Trainer:
             for name, parameter in own.items():
                 parameter.data = self.weights[name].detach()[k]
         model = jobs[0].model
-        self.gradient: Any = (
+        self.gradient: FoldedGradient | AutogradGradient = (
             FoldedGradient(model, self.weights, [job.task for job in jobs])
             if isinstance(model, GroupModel) and self.config.model != "custom"
             else AutogradGradient(model, self.weights, jobs[0].task)
@@ -94,7 +94,10 @@ class Trainer:
         config = self.config
         exempt = [stack for stack in self.weights.values() if stack.ndim == 2 and not config.decay_bias]
         decayed = [stack for stack in self.weights.values() if stack.ndim != 2 or config.decay_bias]
-        groups: list[Any] = [{"params": decayed}, *([{"params": exempt, "weight_decay": 0.0}] if exempt else [])]
+        groups: list[Any] = [
+            {"params": decayed},
+            *([{"params": exempt, "weight_decay": 0.0}] if exempt else []),
+        ]
         kind = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
         optimizer = kind(
             groups, lr=config.lr, betas=config.betas, weight_decay=config.weight_decay, fused=True
@@ -122,11 +125,12 @@ class Trainer:
         config, saved_at = self.config, time.monotonic()
         if not self.jobs[0].history:
             self._record(on_log)
-        while self.step < config.steps:
-            self.update()
-            if self._record(on_log) and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                self._checkpoint()
-                saved_at = time.monotonic()
+        with self.gradient.shards.running():
+            while self.step < config.steps:
+                self.update()
+                if self._record(on_log) and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                    self._checkpoint()
+                    saved_at = time.monotonic()
 
     def _record(self, on_log: Callable[[Job], None]) -> bool:
         """Log and snapshot whatever is due. Returns whether this step was logged."""

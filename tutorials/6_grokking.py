@@ -1,0 +1,42 @@
+# %% [markdown]
+# # Watching grokking
+# The transformer fits its training pairs within a few hundred steps, and gets the rest right some ten thousand
+# steps later. From outside, nothing happens in between.
+
+# %%
+import mechgroup as mg
+
+run = mg.load("c113-transformer")
+print(mg.phases(run))
+mg.plots.curves(run).show()
+
+# %% [markdown]
+# Progress measures look inside. *Restricted* loss keeps only the key frequencies of the logits, and *excluded*
+# loss removes them. While test loss is still flat, one falls and the other rises: the circuit is forming behind
+# the memorised answers. Restricting also helps a lookup table, so watch how the control does too.
+
+# %%
+measures = mg.progress(run)
+mg.plots.curves(measures).show()
+print(measures.set_index("step").loc[[1600, 8000, 12_000], ["test_loss", "restricted_loss", "excluded_loss"]])
+
+# %% [markdown]
+# The weights show the same. Drag the slider to see the circle come out of the cloud.
+
+# %%
+mg.plots.spectra_over_time(run).show()
+mg.plots.embedding_circle(run, 14).show()
+
+# %% [markdown]
+# Any snapshot is a run. Before grokking, clearing the other frequencies out of the embedding does some of weight
+# decay's work at once, and this edit to a weight reads no answer.
+
+# %%
+early, key = run.at(10_000), mg.key_irreps(run, rule="norm")
+print(early.evaluate(), early.evaluate(mg.keep("W_E", key | run.group.subspace("trivial"))), sep="\n")
+
+# %% [markdown]
+# The MLP on S5 takes about ten times as long with Chughtai's settings. A run that never generalises has no phases.
+
+# %%
+print(mg.phases(mg.load("s5-mlp-chughtai")), mg.phases(mg.load("s5-memoriser")), sep="\n")
