@@ -13,7 +13,7 @@ SetPrintFormattingStatus("*stdout*", false);;
 for n in [1..%d] do for G in AllSmallGroups(n) do
   table := CharacterTable(G);; classes := ConjugacyClassesSubgroups(G);;
   irreps := TransposedMat([List(Irr(table), Degree), Indicator(table, 2)]);;
-  Print(ReplacedString(String([MultiplicationTable(AsList(G)), irreps, Sum(classes, Size), Length(classes)]), " ", ""), "\\n");
+  Print(String([MultiplicationTable(AsList(G)), irreps, Sum(classes, Size), Length(classes)]), "\\n");
 od; od;
 """
 

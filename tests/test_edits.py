@@ -21,7 +21,7 @@ def make(kind, seed=0):
     model = MODELS[kind](seed).double()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(seed))
-    return mg.Run(model, GROUP)
+    return mg.Run(model, GROUP, mg.Config())
 
 
 def sites_of(weights):
@@ -311,9 +311,19 @@ def test_refusals_name_the_cause(monkeypatch):
 
 
 def test_a_cache_that_cannot_fit_is_refused():
-    group = mg.group("C1500")
+    group = mg.group("C1000")
+    run = mg.Run(mg.MLP(group, width=8, neurons=60_000), group)
     with pytest.raises(ValueError, match=r"would take .* GB.*names_filter"):
-        mg.Run(mg.MLP(group, width=8, neurons=20_000), group).cache()
+        run.cache()
+    with pytest.raises(ValueError, match="would take"):
+        run.model.run_with_cache(run.task.inputs)
+    with run.model.hooks([("hook_pre", lambda x, hook: x)]), pytest.raises(ValueError, match="would take"):
+        run.evaluate()
+
+
+def test_a_cache_keeps_the_edited_weights_for_its_stacks():
+    cache = make("transformer").cache(mg.ablate("W_O", head=0))
+    torch.testing.assert_close(cache.stack_head_results().sum(0), cache["attn_out", 0])
 
 
 def test_the_transformer_matches_the_textbook_and_transformer_lens():

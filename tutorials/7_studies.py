@@ -48,7 +48,8 @@ print(study, study.changes)
 
 # %% [markdown]
 # Three finished studies ship with mechgroup. `replication` is 22 full runs of Nanda's transformer. `small` has the
-# same design on C31; to train it yourself, in a few minutes, pass `fresh=True` and a new folder.
+# same design on C31; to train it yourself, in about a minute, pass `fresh=True` and a new folder. It supports none
+# of the hypotheses: most of its runs generalise before memorisation has ended, or not in time.
 
 # %%
 small = mg.study("small", "out/small-study")

@@ -1,10 +1,11 @@
 """Sites, edits and caching for any HookedRootModule that maps pairs of elements to logits."""
 
-from mechgroup_hooks.caching import Cache, cache, check_fits
+from mechgroup_hooks.caching import Cache, cache
 from mechgroup_hooks.editable import EditableModel
 from mechgroup_hooks.edits import Edit, ablate, keep, patch, transform
 from mechgroup_hooks.experiments import counterfactual, sweep
 from mechgroup_hooks.feature_space import Directions, directions
+from mechgroup_hooks.memory import check_fits
 from mechgroup_hooks.passes import is_modified, visit
 from mechgroup_hooks.scoring import NotFinite, Scores, cross_entropy, evaluate, score
 from mechgroup_hooks.session import device_of, edited

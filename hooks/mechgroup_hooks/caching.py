@@ -1,18 +1,19 @@
 """Caches that own their tensors, and that are refused before they would exhaust memory."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
-import psutil
 import torch
 from jaxtyping import Int
 from torch import Tensor, nn
 from transformer_lens import ActivationCache
 
 from mechgroup_hooks.edits import Edit
+from mechgroup_hooks.memory import check_fits
 from mechgroup_hooks.passes import visit
 from mechgroup_hooks.scoring import reads_answer
-from mechgroup_hooks.session import device_of, edited
+from mechgroup_hooks.session import clean_copy, device_of, edited
 from mechgroup_hooks.sites import find_site, sites
 
 NamesFilter = str | Iterable[str] | Callable[[str], bool] | None
@@ -22,7 +23,7 @@ class Cache(ActivationCache):
     """An ActivationCache that also takes a site's short name, and names what it holds when a key is wrong."""
 
     def __init__(self, tensors: dict[str, Tensor], model: nn.Module, has_batch_dim: bool = True) -> None:
-        super().__init__(tensors, model, has_batch_dim)
+        super().__init__(tensors, _as_edited(model), has_batch_dim)
         self.reads_answer = reads_answer(model)
 
     def __getitem__(self, key: Any) -> Tensor:
@@ -40,6 +41,19 @@ class Cache(ActivationCache):
         return list(self.cache_dict)
 
 
+def _as_edited(model: nn.Module) -> nn.Module:
+    """The stack methods read weights later, when the edits that made this cache may have ended."""
+    edited_weights = {
+        name: now
+        for name, weight in model.named_parameters()
+        if (now := attrgetter(name)(model)) is not weight
+    }
+    if not edited_weights or (twin := clean_copy(model)) is None:
+        return model
+    twin.load_state_dict(edited_weights, strict=False)
+    return twin
+
+
 def activation_names(model: nn.Module, names_filter: NamesFilter) -> list[str]:
     every = [name for name, site in sites(model).items() if not site.is_weight]
     if names_filter is None or callable(names_filter):
@@ -50,14 +64,6 @@ def activation_names(model: nn.Module, names_filter: NamesFilter) -> list[str]:
     if not names or not set(names) <= set(every):
         raise ValueError(f"names_filter must pick some of the activations: {', '.join(every)}.")
     return names
-
-
-def check_fits(size: int, device: torch.device, what: str, instead: str) -> None:
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if size > 0.9 * free:
-        raise ValueError(
-            f"{what} would take {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free. {instead}"
-        )
 
 
 @torch.no_grad()

@@ -11,8 +11,11 @@ from transformer_lens.utilities import Slice
 
 from mechgroup_hooks.caching import Cache, NamesFilter, activation_names
 from mechgroup_hooks.edits import Edit
-from mechgroup_hooks.session import edited
+from mechgroup_hooks.memory import check_fits
+from mechgroup_hooks.session import clean_copy, device_of, edited
 from mechgroup_hooks.sites import Site, sites
+
+_LARGE_BATCH = 100_000
 
 
 class EditableModel(HookedRootModule):
@@ -41,6 +44,7 @@ class EditableModel(HookedRootModule):
     ) -> tuple[Tensor, Cache]:
         """The output and an ActivationCache of copies, taken after `fwd_hooks` have run."""
         names, known = activation_names(self, names_filter), self.sites
+        self._check_cache_fits(args[0] if args else (), names)
         positions, tensors = Slice.unwrap(pos_slice), {}
 
         def save(x: Tensor, hook: Any, suffix: str) -> None:
@@ -56,6 +60,17 @@ class EditableModel(HookedRootModule):
                 output.backward()
         cache = Cache(tensors, self)
         return output, cache.remove_batch_dim() if remove_batch_dim else cache
+
+    def _check_cache_fits(self, batch: Any, names: list[str]) -> None:
+        if isinstance(batch, Tensor) and batch.numel() > _LARGE_BATCH and (twin := clean_copy(self)):
+            _, one = twin.run_with_cache(batch[:1])
+            size = len(batch) * sum(x.nbytes * (1 + (name in names)) for name, x in one.items())
+            check_fits(
+                size,
+                device_of(self),
+                f"Caching {len(batch):,} pairs at once",
+                "Pass fewer, or use run.cache(names_filter=...).",
+            )
 
     def _enable_hook_with_name(self, name: str, hook: Any, dir: Any) -> None:
         super()._enable_hook_with_name(activation_names(self, name)[0], hook, dir)

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from mechgroup_hooks.binding import from_end
+from mechgroup_hooks.memory import check_fits
 from mechgroup_hooks.session import Session, StopForward, active_session, capture, device_of, diagonal, edited
 from mechgroup_hooks.sites import Site, find_site, select
 
@@ -43,16 +44,23 @@ def visit(
     if watched is not None:
         pos = from_end(model, watched, pos)
     order = int(inputs[-1, 0]) + 1
+    width = max(order, getattr(model, "widest_activation", 512))
     with edited(model), ExitStack() as undo:
         session = active_session(model)
         assert session is not None
         try:
             forward: Callable[..., Tensor]
             if _has_foreign_hooks(model):
+                instead = "Edits, mg.transform among them, work in pieces."
+                check_fits(
+                    20 * width * len(inputs),
+                    device_of(model),
+                    "The whole table under your own hooks",
+                    instead,
+                )
                 forward, step = model, len(inputs)
             else:
                 forward = model if observers else _cheapest_forward(session, order, watched, pos)
-                width = max(order, getattr(model, "widest_activation", 512))
                 step = max(PIECE_SIZE // (width * order), 1) * order
             for name, observe in (observers or {}).items():
                 hook = partial(lambda show, name, _module, _inputs, x: show(name, x), observe, name)

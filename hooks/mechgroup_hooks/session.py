@@ -1,5 +1,6 @@
 """Install edits on a model for the length of a `with` block."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -120,6 +121,11 @@ def device_of(model: nn.Module) -> torch.device:
 
 def active_session(model: nn.Module) -> Session | None:
     return vars(model).get("_edit_session")
+
+
+def clean_copy(model: Model) -> Model | None:
+    """A copy without edits or hooks, if the model's class knows how to make one."""
+    return copy.deepcopy(model) if hasattr(type(model), "__deepcopy__") else None
 
 
 def diagonal(order: int, device: torch.device) -> Int[Tensor, "order 2"]:

@@ -139,6 +139,8 @@ class Group:
             if irreps or freq is not None:
                 raise GroupError("Give irreps or a random rank, not both; join subspaces with `|`.")
             return random_subspace(self, random, seed)
+        if len(irreps) == 1 and isinstance(irreps[0], str) and irreps[0].startswith("~"):
+            return ~self.subspace(irreps[0][1:])
         wanted: list[Any] = []
         for item in irreps:
             if isinstance(item, str):

@@ -147,8 +147,8 @@ def stander(run: Run, evidence: Evidence) -> Iterator[Drawn]:
         strongest = int(table.assign(alike=alike).sort_values(["alike", "norm"]).index[-1])
         yield Drawn(
             plots.neuron(run, strongest, found),
-            "The strongest neuron of the commonest kind. A coset neuron is flat on each block of cosets, and zero on the blocks "
-            "whose product lies in its shared coset. A sign neuron has two blocks each way.",
+            "The strongest neuron of the commonest kind. A coset neuron is flat on each block of cosets, and "
+            "zero on the blocks whose product lies in its shared coset. A sign neuron has two blocks each way.",
             ["S3", "S5", "S6"],
         )
     if "S2" in evidence:

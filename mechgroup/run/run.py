@@ -37,7 +37,8 @@ class Run:
         snapshots: Snapshots | None = None,
     ) -> None:
         hooks.sites(model)
-        config = config or Config()
+        # Which pairs the model saw is unknown unless a task or a configuration says, so none is called a test pair.
+        config = config or Config(train_share=1)
         if isinstance(model, GroupModel) and type(model).__module__.startswith("mechgroup."):
             described = {"model": type(model).__name__.lower(), **model.settings}
         else:

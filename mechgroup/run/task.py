@@ -22,6 +22,14 @@ class Task:
     labels: Int[Tensor, " pair"]
     train_mask: Bool[Tensor, " pair"]
 
+    def __post_init__(self) -> None:
+        pairs = self.group.order**2
+        if self.train_mask.shape != (pairs,) or self.train_mask.dtype != torch.bool:
+            raise ValueError(
+                f"train_mask must be a tensor of {pairs:,} booleans, one for each pair of {self.group!r}."
+            )
+        object.__setattr__(self, "labels", _labels(self.group, self.labels))
+
     @cached_property
     def inputs(self) -> Int[Tensor, "pair 2"]:
         elements = torch.arange(self.group.order)
@@ -53,9 +61,7 @@ def make_task(group: Group, config: Config, answers: Any = None) -> Task:
     if config.task == "random":
         # Another generator than the split's, so that answers and split are independent.
         answers = np.random.RandomState(config.split_seed % 2**32).randint(group.order, size=pairs)
-    return Task(
-        group, group.table.flatten() if config.task == "product" else _labels(group, answers), train_mask
-    )
+    return Task(group, group.table if config.task == "product" else answers, train_mask)
 
 
 def _labels(group: Group, answers: Any) -> Int[Tensor, " pair"]:
@@ -67,4 +73,4 @@ def _labels(group: Group, answers: Any) -> Int[Tensor, " pair"]:
         raise ValueError(f"The answers for {group!r} have shape ({order}, {order}), not {table.shape}.")
     if table.dtype.kind not in "iu" or table.min() < 0 or table.max() >= order:
         raise ValueError(f"The answers for {group!r} must be integers from 0 to {order - 1}.")
-    return torch.tensor(table, dtype=torch.int64).flatten()
+    return torch.from_numpy(table.astype(np.int64)).flatten()
