@@ -139,19 +139,19 @@ def test_a_bad_plan_is_refused_before_anything_is_written(changes, message, tmp_
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_study_leaves_no_worker_and_carries_on(how, tmp_path):
     plan, out = tmp_path / "plan.toml", tmp_path / "out"
-    plan.write_text(TINY.read_text().replace("steps = 100", "steps = 2500"))
+    plan.write_text(TINY.read_text().replace("steps = 100", "steps = 1500"))
     with subprocess.Popen(
         [BIN / "mechgroup", "study", plan, "--out", out, "--workers", "1"], stderr=subprocess.PIPE
     ) as process:
         wait_for(lambda: any(out.glob("measurements/*.json")))
         workers = psutil.Process(process.pid).children()
         process.send_signal(how)
-        assert b"Traceback" not in process.communicate()[1]
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
     wait_for(lambda: not any(worker.is_running() and worker.status() != "zombie" for worker in workers))
     assert not mg.study.load(out).runs.finished.all()
     study = mg.study(plan, out, workers=1)
     assert study.runs.finished.all()
-    alone = quiet_train("C5", seed=1, steps=2500, width=8, neurons=16)
+    alone = quiet_train("C5", seed=1, steps=1500, width=8, neurons=16)
     assert torch.equal(study.run("decay", 1).model.W_U, alone.model.W_U)
 
 

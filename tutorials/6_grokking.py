@@ -28,12 +28,12 @@ mg.plots.spectra_over_time(run).show()
 mg.plots.embedding_circle(run, 14).show()
 
 # %% [markdown]
-# Any snapshot is a run. Before grokking, clearing the other frequencies out of the embedding does some of weight
-# decay's work at once, and this edit to a weight reads no answer.
+# Any snapshot is a run. At step 8,000 the model gets most test pairs wrong, yet its embedding has already chosen
+# the frequencies that it will end with.
 
 # %%
-early, key = run.at(10_000), mg.key_irreps(run, rule="norm")
-print(early.evaluate(), early.evaluate(mg.keep("W_E", key | run.group.subspace("trivial"))), sep="\n")
+early = run.at(8000)
+print(early.evaluate(), early.spectrum("W_E").nlargest(5, "share"), mg.key_irreps(run, rule="norm"), sep="\n")
 
 # %% [markdown]
 # The MLP on S5 takes about ten times as long with Chughtai's settings. A run that never generalises has no phases.

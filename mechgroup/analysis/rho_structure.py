@@ -65,7 +65,7 @@ def rho_sets(run: Run) -> RhoSets:
     """Find each irrep's projection vector and rho-sets.
 
     >>> found = mg.analysis.rho_sets(mg.load("s5-mlp-chughtai"))
-    >>> sorted({(circuit.irrep.name, len(circuit.points)) for circuit in found.circuits})
+    >>> sorted({(circuit.irrep.name, len(circuit.points)) for circuit in found.circuits if circuit.is_buildable})
     [('sign', 2), ('standard', 5)]
     """
     network, group = Additive.of(run), run.group

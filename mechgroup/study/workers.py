@@ -2,10 +2,11 @@
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,10 @@ def _follow_parent(pid: int) -> None:
     """A worker must not keep training, and holding its folder, after its study is killed."""
 
     def watch() -> None:
-        psutil.Process(pid).wait()
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(pid)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
         os._exit(1)
 
     tqdm.set_lock(threading.RLock())  # Its default is a semaphore, which a killed worker would leak.

@@ -4,8 +4,9 @@ With each neuron assigned to an irrep, logit(z) = sum over irreps of <C(x, y), r
 small matrix C is affine in that irrep's neurons. Split C into rho(x) F rho(y) and an error E. With
 w = x^-1 z y^-1, the correct logit then beats z's by at least
 
-    sum over irreps of ( <F, 1 - rho(w)> - |E| |1 - rho(w)| )  -  a bound on rest(z) - rest(xy).
+    sum over irreps of ( <F, 1 - rho(w)> - <E, rho(z) - rho(xy)> )  -  a bound on rest(z) - rest(xy).
 
+The term in E is bounded from its norm, its part along rho(xy), and |1 - rho(w)|.
 That holds for any assignment and any F. The w are sorted by the first term into a few bands, and each band
 is bounded as a whole. Where a pair fails only on its closest rivals, those few logits are computed.
 """
@@ -39,10 +40,21 @@ class _Block:
     offset: Float[Tensor, " entry"]
     fit: Float[Tensor, "dim dim"]
 
-    def error(self, hidden: Float[Tensor, "x y neuron"], x: slice) -> Float[Tensor, "x y"]:
+    def worst_error(
+        self, hidden: Float[Tensor, "x y neuron"], x: slice, reach: Float[Tensor, " band"]
+    ) -> Float[Tensor, "x y band"]:
+        """An upper bound on <E, rho(z) - rho(xy)>, where `reach` bounds |1 - rho(w)| in each band."""
         rho = self.irrep.matrices
         fitted = torch.einsum("xij,yjk->xyik", rho[x] @ self.fit, rho).flatten(2)
-        return (hidden[..., self.neurons] @ self.coefficients + self.offset - fitted).norm(dim=-1)
+        error = hidden[..., self.neurons] @ self.coefficients + self.offset - fitted
+        # rho(z) lies on a sphere, in a cap round rho(xy). Split E along that axis and across it.
+        radius = self.irrep.dim**0.5
+        along = torch.linalg.vecdot(error, rho.flatten(1)[self.irrep.group.table[x]])[..., None] / radius
+        size = error.norm(dim=-1, keepdim=True)
+        across = (size.square() * (1 + 1e-9) - along.square()).clamp(min=0).sqrt()
+        cosine = (1 - reach.square() / (2 * self.irrep.dim)).clamp(-1, 1)
+        at_rim = along * cosine + across * (1 + 1e-9 - cosine.square()).sqrt()
+        return radius * (torch.where(along >= size * cosine, size, at_rim) - along)
 
 
 def assign_irreps(group: Group, network: Additive) -> Int[Tensor, " neuron"]:
@@ -102,10 +114,10 @@ def coordinate_bounds(
         slack -= rest_norm * ((hidden - mean) * balance).norm(dim=-1)
         lower[rows] = band_gap + slack[..., None]
         for block, reaches in zip(blocks, band_reach):
-            lower[rows] -= block.error(hidden, rows)[..., None] * reaches
+            lower[rows] -= block.worst_error(hidden, rows, reaches)
 
-    per_block = sum((len(block.neurons) + block.irrep.dim + 1) * block.irrep.dim**2 for block in blocks)
-    per_pair = 4 * neurons + per_block + len(blocks) * len(bands)
+    per_block = sum((len(block.neurons) + block.irrep.dim + 2) * block.irrep.dim**2 for block in blocks)
+    per_pair = 4 * neurons + per_block + 4 * len(blocks) * len(bands)
     cost = per_pair * order**2 + (neurons * order) * order + 2 * per_block * (len(sample) + order)
     lower = lower.flatten(0, 1)
     log_odds = band_mass - lower
