@@ -169,7 +169,7 @@ def commands() -> None:
                 "train S4",
                 "explain S5",
                 "explain c113-transformer",
-                "study replication",
+                "study s5-seeds",
             )
         ):
             out = ["--out", f"{folder}/{k}"] if k > 2 else []
@@ -184,8 +184,8 @@ def studies() -> None:
         '[arms.a]\ngroup = "{}"\nseeds = {}\noverrides = {{ steps = {}, width = 16, snapshot_every = 0 }}\n'
     )
     for group, runs, steps, workers in (
-        ("A5", 13, 500, 1),
-        ("A5", 26, 500, 2),
+        ("A5", 9, 400, 1),
+        ("A5", 18, 400, 2),
         ("C3", 100, 2, 2),
         ("C3", 1000, 2, 2),
     ):

@@ -81,7 +81,7 @@ def visit(
                 session.summaries |= session.unfinished
                 session.unfinished = {}
         finally:
-            session.rows, session.summaries, session.unfinished = None, {}, {}
+            session.rows, session.summaries, session.unfinished, session.lean_sources = None, {}, {}, {}
 
 
 def is_modified(model: nn.Module) -> bool:
@@ -112,6 +112,10 @@ def _cheapest_forward(
         {watched.name} if watched else set()
     )
     per_element = {edit.site.name for edit in edits if edit.per_element}
+    for edit in edits:
+        source: Any = edit.source
+        if hasattr(source, "lean_forward") and not (edit.per_element or is_modified(source)):
+            session.lean_sources[edit] = source.lean_forward({edit.site.name}, set())
     # A folded route computes its tables now, and shows them to the hooks as this batch.
     session.pairs, session.rows, session.total = diagonal(order, device_of(model)), slice(0, order), order
     return model.lean_forward(per_pair, per_element)

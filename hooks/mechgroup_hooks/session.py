@@ -37,6 +37,7 @@ class Session:
         self.total = 0
         self.summaries: dict[BoundEdit, Tensor] = {}
         self.unfinished: dict[BoundEdit, Tensor] = {}
+        self.lean_sources: dict[BoundEdit, Callable[[Tensor], Tensor]] = {}
         self._shadowed: list[tuple[nn.Module, str]] = []
 
     def forward(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +69,8 @@ class Session:
             return x
         source = edit.source
         if isinstance(source, nn.Module):
-            source = capture(source, edit.site, partial(source, self.pairs.to(device_of(source))))
+            forward = self.lean_sources.get(edit, source)
+            source = capture(source, edit.site, partial(forward, self.pairs.to(device_of(source))))
         elif (
             source is not None
             and self.rows is not None
