@@ -360,3 +360,14 @@ def test_the_transformer_matches_the_textbook_and_transformer_lens():
         1,
         2,
     )
+
+
+def test_a_subclass_is_evaluated_through_its_own_forward():
+    class Negated(mg.MLP):
+        def forward(self, pairs):
+            return -super().forward(pairs)
+
+    run = mg.Run(Negated(GROUP), GROUP)
+    assert run.evaluate().loss["all"] == pytest.approx(loss_of(run, run.model(run.task.inputs)))
+    with pytest.raises(ValueError, match="not the ones that its additive roles describe"):
+        mg.verify(run)

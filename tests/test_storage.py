@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -167,3 +168,25 @@ def test_a_killed_command_carries_on_to_the_same_weights(tmp_path):
         mg.load(tmp_path)
     assert_same(mg.train("S4", steps=1200, out=tmp_path), mg.train("S4", steps=1200))
     assert (tmp_path / "snapshots/0.safetensors").stat().st_mtime_ns == first_snapshot
+
+
+def test_a_read_only_folder_is_named_and_still_loads():
+    run = quiet_train(**TINY)
+    with tempfile.TemporaryDirectory() as name:
+        folder = run.save(Path(name, "run")).parent
+        folder.chmod(0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # Root may write anywhere.
+        try:
+            assert mg.load(folder / "run").history.equals(run.history)
+            with pytest.raises(PermissionError, match="other"):
+                run.save(folder / "other")
+        finally:
+            os.seteuid(user)
+            folder.chmod(0o755)
+
+
+def test_an_instance_of_our_own_model_trains_and_loads_as_any_run(tmp_path):
+    run = quiet_train("S3", model=mg.MLP(mg.group("S3"), neurons=7, seed=5), steps=50, out=tmp_path)
+    assert_same(mg.load(tmp_path), run)
+    assert (run.config.model, run.config.neurons) == ("mlp", 7)

@@ -55,6 +55,13 @@ def test_the_gradient_is_still_right_when_the_loss_is_1e_8(name, scale):
     assert assert_gradients_match_autograd([run], 2e-2) < 3e-8
 
 
+def test_shards_add_up_to_the_same_gradient(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    run = mg.train("S5", steps=0).to(torch.float64)
+    assert Trainer([Job(run.config, run.task, copy.deepcopy(run.model), None)]).gradient.shards.count == 2
+    assert_gradients_match_autograd([run], 1e-10)
+
+
 def test_the_fast_preset_generalises_and_is_repeatable():
     before = torch.random.get_rng_state()
     first, second = (mg.train("S4", steps=500) for _ in range(2))

@@ -43,27 +43,13 @@ def visit(
     watched = None if site is None else find_site(model, site)
     if watched is not None:
         pos = from_end(model, watched, pos)
-    order = int(inputs[-1, 0]) + 1
-    width = max(order, getattr(model, "widest_activation", 512))
     with edited(model), ExitStack() as undo:
         session = active_session(model)
         assert session is not None
         try:
-            forward: Callable[..., Tensor]
-            if _has_foreign_hooks(model):
-                instead = "Edits, mg.transform among them, work in pieces."
-                check_fits(
-                    20 * width * len(inputs),
-                    device_of(model),
-                    "The whole table under your own hooks",
-                    instead,
-                )
-                forward, step = model, len(inputs)
-            else:
-                forward = model if observers else _cheapest_forward(session, order, watched, pos)
-                step = max(PIECE_SIZE // (width * order), 1) * order
+            forward, step = _route(session, inputs, watched, pos, lean=not observers)
             for name, observe in (observers or {}).items():
-                hook = partial(lambda show, name, _module, _inputs, x: show(name, x), observe, name)
+                hook = partial(_show, partial(observe, name))
                 undo.enter_context(model.get_submodule(name).register_forward_hook(hook))
             session.total = len(inputs)
             finished = False
@@ -82,6 +68,26 @@ def visit(
                 session.unfinished = {}
         finally:
             session.rows, session.summaries, session.unfinished, session.lean_sources = None, {}, {}, {}
+
+
+def _show(observe: Callable[[Tensor], None], _module: nn.Module, _inputs: Any, x: Tensor) -> None:
+    observe(x)
+
+
+def _route(
+    session: Session, inputs: Int[Tensor, "pair 2"], watched: Site | None, pos: int | None, lean: bool
+) -> tuple[Callable[..., Tensor], int]:
+    """The forward pass to use, and how many pairs to give it at a time: always whole rows of the table."""
+    model, order = session.model, int(inputs[-1, 0]) + 1
+    width = max(order, getattr(model, "widest_activation", 512))
+    if _has_foreign_hooks(model):
+        instead = "Edits, mg.transform among them, work in pieces."
+        check_fits(
+            20 * width * len(inputs), device_of(model), "The whole table under your own hooks", instead
+        )
+        return model, len(inputs)
+    step = max(PIECE_SIZE // (width * order), 1) * order
+    return _cheapest_forward(session, order, watched, pos) if lean else model, step
 
 
 def is_modified(model: nn.Module) -> bool:

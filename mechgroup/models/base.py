@@ -61,6 +61,8 @@ class GroupModel(EditableModel):
 
     def lean_forward(self, per_pair: set[str], per_element: set[str]) -> Callable[[Tensor], Tensor]:
         """The cheapest route to the logits that passes these sites. For use without gradients."""
+        if "fold" not in vars(type(self)):  # A user's subclass may compute something else.
+            return self
         hooks = [self.get_submodule(name) for name in (self.roles.pre, self.roles.neurons, self.roles.logits)]
         if not (per_pair <= {hook.name for hook in hooks} and per_element <= self.table_sites):
             return self.unfolded_forward

@@ -32,6 +32,8 @@ def curves(data: Run | pd.DataFrame, phases: analysis.Phases | None = None) -> g
         if loss in table
     ]  # fmt: skip
     drawn = figure(traces, "Loss during training", "step", "loss", yaxis_type="log", yaxis_dtick=1)
+    # Five entries stack up on a narrow window, where they would run into the title.
+    drawn.update_layout(legend={"yref": "container", "y": 0}, margin_t=40)
     found = phases or analysis.phases(table)
     for name, step in (("t1", found.t1), ("t2", found.t2), ("t3", found.t3)):
         if step is not None:

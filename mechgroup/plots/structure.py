@@ -8,7 +8,7 @@ import torch
 from plotly.subplots import make_subplots
 
 from mechgroup import analysis, groups
-from mechgroup.analysis.roles import last_position, roles
+from mechgroup.analysis.roles import last_position, roles, weight
 from mechgroup.plots.style import COLOURS, SEQUENTIAL, bars, figure, heatmap, styled, text
 from mechgroup.run import Run
 from mechgroup_hooks import visit
@@ -73,11 +73,7 @@ def neuron(run: Run, index: int = 0, found: analysis.Cosets | None = None) -> go
     >>> mg.plots.neuron(mg.load("s5-mlp"), 3).data[0].z.shape
     (120, 120)
     """
-    count = (
-        run.model.sites[roles(run).readout].weight(run.model).shape[0]
-        if hasattr(run.model, "sites")
-        else index + 1
-    )
+    count = weight(run, roles(run).readout).shape[1]
     if not 0 <= index < count:
         raise ValueError(f"No neuron {index}: the model has {count}.")
     try:

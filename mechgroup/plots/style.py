@@ -18,7 +18,7 @@ _TEMPLATE = go.layout.Template(
         "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#222222"},
         "plot_bgcolor": "white",
         "paper_bgcolor": "white",
-        "xaxis": _AXIS,
+        "xaxis": {**_AXIS, "exponentformat": "none"},
         "yaxis": _AXIS,
         "margin": {"l": 50, "r": 20, "t": 70, "b": 45},
         "title": {"x": 0.01, "y": 0.99, "yanchor": "top", "font": {"size": 15}, "pad": {"t": 6}},

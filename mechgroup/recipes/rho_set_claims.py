@@ -64,7 +64,7 @@ def wu(run: Run) -> Iterator[Finding]:
     ['fails']
     """
     share = analysis.bi_equivariant_share(run)
-    yield Finding("W9", share, share >= 0.9)
+    yield Finding("W9", share, share >= 0.9, evidence=share)
 
     found = analysis.rho_sets(run)
     live = found.neurons[found.neurons.live]

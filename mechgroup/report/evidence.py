@@ -167,6 +167,15 @@ def stander(run: Run, evidence: Evidence) -> Iterator[Drawn]:
 
 
 def wu(run: Run, evidence: Evidence) -> Iterator[Drawn]:
+    if "W9" in evidence:
+        shares = pd.DataFrame(
+            {"share": [evidence["W9"], 1 - evidence["W9"]]}, ["a function of x^-1 z y^-1", "the rest"]
+        )
+        yield Drawn(
+            bars(shares, "The logits' variance", "share"),
+            "An exact rho-set circuit, like a sum of characters, leaves no rest.",
+            ["W9"],
+        )
     found = evidence.get("W1")
     if found is None or not found.vectors:
         return

@@ -78,6 +78,14 @@ class Config(Settings):
     __str__ = __repr__
 
 
+def describe_model(model: object) -> dict[str, Any]:
+    """The settings that rebuild one of our own models. Any other, a subclass included, is "custom"."""
+    for name, (kind, _) in MODELS.items():
+        if isinstance(model, kind) and type(model) is kind:
+            return {"model": name, **model.settings}
+    return {"model": "custom"}
+
+
 S = TypeVar("S", bound=Settings)
 
 

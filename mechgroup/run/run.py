@@ -12,8 +12,7 @@ import torch
 
 import mechgroup_hooks as hooks
 from mechgroup.groups import Group, PairSubspace, Subspace, group
-from mechgroup.models import GroupModel
-from mechgroup.run.config import Config, validated
+from mechgroup.run.config import Config, describe_model, validated
 from mechgroup.run.files import checksum, locked
 from mechgroup.run.folder import RECORD, RunFolder, Snapshots, identify, read_folder
 from mechgroup.run.outcome import describe_outcome
@@ -39,11 +38,7 @@ class Run:
         hooks.sites(model)
         # Which pairs the model saw is unknown unless a task or a configuration says, so none is called a test pair.
         config = config or Config(train_share=1)
-        if isinstance(model, GroupModel) and type(model).__module__.startswith("mechgroup."):
-            described = {"model": type(model).__name__.lower(), **model.settings}
-        else:
-            described = {"model": "custom"}
-        self.config = validated(Config, {**dict(config), **described})
+        self.config = validated(Config, {**dict(config), **describe_model(model)})
         self.task = task if isinstance(task, Task) else make_task(group(task), self.config)
         if getattr(model, "group", self.group) != self.group:
             raise ValueError(f"The model is for {model.group!r}, and cannot be paired with {self.group!r}.")

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from mechgroup import groups
 from mechgroup.run import Config, DidNotGeneralise, Run, Task, load
+from mechgroup.run.config import describe_model
 from mechgroup.run.files import locked
 from mechgroup.run.folder import RunFolder, Snapshots, identify
 from mechgroup.run.loading import checked_device
@@ -56,7 +57,8 @@ def train(
     if steps is not None:
         settings["steps"] = steps
     own = model if isinstance(model, nn.Module) else None
-    config = resolve(learned, "custom" if isinstance(model, nn.Module) else model, preset, seed, settings)
+    settings |= {"model": model} if own is None else describe_model(own)
+    config = resolve(learned, settings.pop("model"), preset, seed, settings)
     if config.model == "custom" and own is None:
         raise ValueError("For a model of your own, pass the module itself as model=.")
     folder = None if out is None else Path(out).expanduser()

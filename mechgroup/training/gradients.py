@@ -74,9 +74,9 @@ class FoldedGradient:
         # Each piece yields a gradient for the whole table, so it should not be shorter than that.
         size = max(PIECE_SIZE // max(tables.readout.shape[1:]), heads * inputs)
         work = rows.numel() * tables.readout[0].numel()
-        self.shards = Shards(
-            min(self.count // (heads * inputs), work // _WORTH_A_THREAD) if pairs.is_cpu else 1
-        )
+        # Each shard's gradient for the tables must cross to one core, so it needs many more examples than rows.
+        most = min(self.count // (8 * heads * inputs), work // _WORTH_A_THREAD)
+        self.shards = Shards(most if pairs.is_cpu else 1)
         pieces = -(-self.count // (size * self.shards.count)) * self.shards.count
         self.pieces = [
             _Piece(
@@ -99,11 +99,11 @@ class FoldedGradient:
 
     def backward(self) -> None:
         tables = self.tables()
-        totals = _summed(
-            self.shards.map(
-                lambda pieces: _summed(map(partial(self._gradients, tables), pieces)), self.pieces
-            )
-        )
+
+        def over_shard(pieces: Sequence[_Piece]) -> dict[str, Tensor]:
+            return _summed(self._gradients(tables, piece) for piece in pieces)
+
+        totals = _summed(self.shards.map(over_shard, self.pieces))
         # Autograd carries the gradient from the small tables to the weights.
         torch.autograd.backward([getattr(tables, name) for name in totals], list(totals.values()))
 

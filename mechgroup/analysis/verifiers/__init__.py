@@ -73,6 +73,7 @@ def _from_structure(
     run: Run, method: str, explanation: RhoSets | Cosets | None, rivals: bool
 ) -> tuple[Bounds, float]:
     network, group = Additive.of(run), run.group
+    _check_additive(run, network)
     kind = Cosets if method == "coset" else RhoSets
     if explanation is not None:
         if not isinstance(explanation, kind):
@@ -99,3 +100,13 @@ def _from_structure(
     return coordinate_bounds(group, network, assignment, method == "character", rivals), magnitude(
         network
     ) * math.sqrt(group.order)
+
+
+@torch.no_grad()
+def _check_additive(run: Run, network: Additive) -> None:
+    """The proofs are about `network`. A model's roles promise that it is the model, and one row tests that."""
+    expected = network.hidden(slice(0, 1))[0] @ network.readout.T + network.bias
+    if not torch.allclose(
+        run.model(run.task.inputs[: run.group.order]), expected, atol=1e-9 * magnitude(network)
+    ):
+        raise NotApplicable("The model's logits are not the ones that its additive roles describe.")
