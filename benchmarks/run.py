@@ -57,18 +57,18 @@ def training() -> None:
     }
     for name, (run, steps) in cases.items():
         ours = our_step(run, steps)
+        # A piece that stays in cache, scaled up to all the training pairs.
         hidden, readout = (
-            torch.ones(int(run.task.train_mask.sum()), run.config.neurons),
+            torch.ones(4096, run.config.neurons),
             torch.ones(run.config.neurons, run.group.order),
         )
+        floor = 3 * seconds(partial(product, hidden, readout)) * int(run.task.train_mask.sum()) / len(hidden)
         ratios = []
         for best in (False, True)[: 1 + (run.config.model == "transformer")]:
             step = baselines.training_step(run, best)
             step()
             ratios.append(f"{seconds(step) / ours:.1f}")
-        row(
-            name, duration(ours), duration(3 * seconds(partial(product, hidden, readout))), *[*ratios, ""][:2]
-        )
+        row(name, duration(ours), duration(floor), *[*ratios, ""][:2])
 
 
 def groups() -> None:
@@ -166,7 +166,7 @@ def commands() -> None:
                 "--help",
                 "list",
                 "group S5",
-                "train S4",
+                "train C113 --model transformer",
                 "explain S5",
                 "explain c113-transformer",
                 "study s5-seeds",

@@ -17,6 +17,7 @@ from networks import quiet_train
 import mechgroup as mg
 from mechgroup.run.files import locked
 from mechgroup.study.fingerprint import fingerprint
+from mechgroup.study.plan import read_plan
 
 TINY = Path(__file__).with_name("tiny.toml")
 BIN = Path(sys.executable).parent
@@ -191,9 +192,16 @@ def test_a_dask_cluster_gives_the_same_results(finished, tmp_path):
     assert torch.equal(study.run("none", 7).model.W_U, finished.run("none", 7).model.W_U)
 
 
-@pytest.mark.parametrize("name", ["replication", "s5-seeds", "small"])
+@pytest.mark.parametrize("name", ["s5-seeds", "small"])
 def test_bundled_studies_rebuild_from_their_measurements(name, tmp_path):
     study = mg.study(name, tmp_path)
     assert study.runs.finished.all()
     assert not study.exploratory
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_replications_measurements_belong_to_its_plan():
+    study = mg.study.load("replication")
+    assert read_plan(study.folder / "plan.toml", {}, {}).record == study.frozen_plan
+    assert study.runs.finished.sum() == len(list(study.folder.glob("measurements/*.json"))) > 0
+    assert next(study.details("frequencies")) == ("wd1", 0, [f"freq_{k}" for k in (14, 35, 41, 42, 52)])

@@ -96,8 +96,8 @@ def run(
 def load(source: str | os.PathLike[str]) -> Study:
     """The results in a study's folder, or a bundled study's.
 
-    >>> mg.study.load("replication")
-    Study(replication: 22 of 22 runs, ... of 5 hypotheses supported)
+    >>> mg.study.load("s5-seeds")
+    Study(s5-seeds: 100 of 100 runs, 4 of 4 hypotheses supported)
     """
     folder = Path(source).expanduser()
     return Study(folder if folder.is_dir() else _find_plan(source).parent)

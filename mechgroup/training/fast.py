@@ -31,7 +31,8 @@ def fast_settings(group: Group, model: str) -> dict[str, Any]:
     if model == "transformer":
         share *= 0.8 if commutes else 1.4
     settings = {
-        "train_share": min(round(share * 20) / 20, 0.9),
+        # With under 40%, a large group's network stalls part of the way to memorising.
+        "train_share": min(max(round(share * 20) / 20, 0.4), 0.9),
         "optimizer": "adam",
         # The weights' norm grows with the order, and the mean loss does not.
         "weight_decay": float(f"{2e-4 / max(size, 1):.2g}"),
