@@ -152,7 +152,12 @@ def test_a_stopped_study_leaves_no_worker_and_carries_on(how, tmp_path):
     assert not mg.study.load(out).runs.finished.all()
     study = mg.study(plan, out, workers=1)
     assert study.runs.finished.all()
-    alone = quiet_train("C5", seed=1, steps=1500, width=8, neurons=16)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As in a worker.
+    try:
+        alone = quiet_train("C5", seed=1, steps=1500, width=8, neurons=16)
+    finally:
+        torch.set_num_threads(threads)
     assert torch.equal(study.run("decay", 1).model.W_U, alone.model.W_U)
 
 
