@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import re
 import sys
 import tomllib
 import warnings
@@ -72,8 +74,6 @@ def _train(group: Any, out: Path, device: str | None, options: dict[str, Any]) -
 
 
 def _default_folder(name: str, options: dict[str, Any]) -> Path:
-    import re
-
     parts = [
         name,
         *(f"{key}{value}" if key not in ("model", "preset") else value for key, value in options.items()),
@@ -108,7 +108,7 @@ def explain(
     options = _options(settings, model=model, preset=preset, seed=seed, steps=steps)
     found = find_run(subject)
     if found is None or (options and from_name(subject)):
-        if Path(subject).is_dir() and not from_name(subject):
+        if os.path.isdir(subject) and not from_name(subject):
             load(subject)  # Says why the folder is no run.
         group = _read_group(subject)
         out = out or _default_folder(group.name, options)

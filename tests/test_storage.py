@@ -1,4 +1,6 @@
+import copy
 import errno
+import gc
 import json
 import os
 import shutil
@@ -39,6 +41,12 @@ def test_a_saved_run_comes_back_whole(settings, tmp_path):
     run, folder = quiet_train(**TINY, **settings), tmp_path / "r\u00e9sultats de l'\u00e9t\u00e9" / "run 1"
     assert_same(mg.load(run.save(folder)), run)
     assert run.save(folder) == folder
+
+
+def test_a_copy_of_a_run_keeps_its_snapshots():
+    twin = copy.deepcopy(quiet_train(**TINY))
+    gc.collect()
+    assert twin.at(50).history.step.iloc[-1] == 50
 
 
 def test_format_1_still_opens():

@@ -12,7 +12,7 @@ from mechgroup.run import Run
 from mechgroup_hooks import NotFinite, cross_entropy, visit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LogitSummary:
     """One pass over the logits. The tables are sums over the pairs with each product, divided by the order."""
 
@@ -45,6 +45,9 @@ class LogitSummary:
         from_test, from_train = (sums / order).split(order)
         square, of_means = (squares / order**2).tolist()
         return cls(run, from_train, from_test, square, square - of_means)
+
+    def __repr__(self) -> str:
+        return f"LogitSummary({self.run!r})"
 
     @property
     def by_product(self) -> Float[Tensor, "product output"]:

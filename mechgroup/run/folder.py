@@ -44,6 +44,9 @@ class RunFolder:
         weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
         return folder
 
+    def __deepcopy__(self, memo: object) -> "RunFolder":
+        return self  # A copy of a run must keep a temporary folder alive too.
+
     def write(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         path = self.path / f"{name}.safetensors"
         path.parent.mkdir(exist_ok=True)
