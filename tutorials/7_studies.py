@@ -47,7 +47,7 @@ study = mg.study(plan, "out/decay-study", metrics={"share_of_frequencies": share
 print(study, study.changes)
 
 # %% [markdown]
-# Three finished studies ship with mechgroup. `replication` is 22 full runs of Nanda's transformer. `small` has the
+# Three studies ship with mechgroup. `replication` repeats Nanda's transformer at full size. `small` has the
 # same design on C31; to train it yourself, in about a minute, pass `fresh=True` and a new folder. It supports none
 # of the hypotheses: most of its runs generalise before memorisation has ended, or not in time.
 
