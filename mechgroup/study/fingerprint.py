@@ -1,46 +1,128 @@
 """Tell whether a user's function has changed since the plan was frozen."""
 
+import dataclasses
+import dis
 import functools
+import hashlib
 import inspect
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from mechgroup.groups import Group, Subgroup, Subspace
+from mechgroup.run import Run
 from mechgroup.run.files import checksum
 
 
 def fingerprint(function: Any) -> str:
-    """Changes with a function's code, and with the plain values and own helpers that it refers to."""
-    seen = set()
+    """Changes with a function's code, and with the values and the user's own helpers that it refers to."""
+    inner = function
+    while isinstance(inner, functools.partial):
+        inner = inner.func
+    return checksum(_Describer(getattr(inner, "__module__", None)).describe(function))[:16]
 
-    def describe(value: Any) -> Any:
-        if inspect.iscode(value):
-            return [value.co_code.hex(), value.co_names, describe(value.co_consts)]
-        if inspect.isfunction(value) and value not in seen and value.__module__ == function.__module__:
-            seen.add(value)
-            used = inspect.getclosurevars(value)
-            return describe(
-                [
-                    value.__code__,
-                    value.__defaults__,
-                    value.__kwdefaults__,
-                    dict(used.globals),
-                    dict(used.nonlocals),
-                ]
-            )
-        if isinstance(value, functools.partial):
-            return describe([value.func, value.args, value.keywords])
-        if isinstance(value, dict):
-            return describe(sorted(value.items(), key=lambda item: str(item[0])))
-        if isinstance(value, list | tuple):
-            return [describe(item) for item in value]
-        if isinstance(value, set | frozenset):
-            return sorted(map(repr, value))
-        return (
-            repr(value)
-            if isinstance(value, int | float | str | None)
-            else getattr(value, "__name__", type(value).__name__)
+
+class _Describer:
+    """Reduces a value to JSON that is the same in every process: no address, line number or cache."""
+
+    def __init__(self, home: str | None) -> None:
+        self._home = home
+        self._seen: dict[int, Any] = {}  # Holding the values keeps their ids from being reused.
+
+    def describe(self, value: Any) -> Any:
+        match value:
+            case int() | float() | str() | None:
+                return repr(value)
+            case list() | tuple():
+                return [self.describe(item) for item in value]
+            case Mapping():
+                return self.describe(sorted(value.items(), key=lambda item: str(item[0])))
+            case set() | frozenset():
+                return sorted(map(self.describe, value), key=str)
+            case Tensor():
+                return checksum(None, {"": value})
+            case np.ndarray():
+                plain = (
+                    value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).hexdigest()
+                )
+                return self.describe([value.shape, plain])
+            case pd.DataFrame() | pd.Series():
+                return value.to_csv()
+            case nn.Module():
+                return self.describe([type(value), value.state_dict()])
+            case Group():
+                return value.digest
+            case Subgroup():
+                return self.describe([value.group, value.elements])
+            case Subspace():
+                return self.describe([value.group, value.basis if value.irreps is None else value.name])
+            case Run():
+                return self.describe([value.config, value.task, value.model])
+            case CodeType():
+                return [value.co_code.hex(), value.co_names, self.describe(value.co_consts)]
+            case functools.partial():
+                return self.describe([value.func, value.args, value.keywords])
+            case MethodType():
+                return self.describe([value.__func__, value.__self__])
+            case staticmethod() | classmethod() | property() | functools.cached_property():
+                return self.describe([getattr(value, name, None) for name in ("__func__", "fget", "func")])
+        if id(value) not in self._seen and (parts := self._parts(value)) is not None:
+            self._seen[id(value)] = value
+            return self.describe(parts)
+        return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
+
+    def _parts(self, value: Any) -> Any:
+        """What a function, class or object is made of. A library's are known by name or repr instead."""
+        if isinstance(value, FunctionType) and self._is_own(value.__module__):
+            return self._function_parts(value)
+        if isinstance(value, type):
+            if not self._is_own(value.__module__):
+                return None
+            members = vars(value).items()
+            return [value.__bases__, {k: v for k, v in members if inspect.isfunction(v) or k[:2] != "__"}]
+        if hasattr(value, "__wrapped__"):
+            return value.__wrapped__ if self._is_own(value.__module__) else None
+        if dataclasses.is_dataclass(value):
+            return [type(value), [getattr(value, field.name) for field in dataclasses.fields(value)]]
+        if isinstance(value, SimpleNamespace) or self._is_own(type(value).__module__):
+            return [type(value), getattr(value, "__dict__", None)]
+        return None
+
+    def _function_parts(self, function: FunctionType) -> list[Any]:
+        steps = list(_instructions(function.__code__))
+        named = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+
+        def used(value: Any) -> Any:
+            own = isinstance(value, ModuleType) and self._is_own(value.__name__)
+            return {name: item for name, item in vars(value).items() if name in attributes} if own else value
+
+        scopes = (
+            {name: function.__globals__[name] for name in named & function.__globals__.keys()},
+            inspect.getclosurevars(function).nonlocals,
         )
+        values = [{name: used(value) for name, value in scope.items()} for scope in scopes]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, *values]
 
-    described = function
-    while isinstance(function, functools.partial):
-        function = function.func
-    return checksum(describe(described))[:16]
+    def _is_own(self, module: str | None) -> bool:
+        """The function's module, and any other that is neither Python's, nor installed, nor ours."""
+        package = str(module).partition(".")[0]
+        if package in ("mechgroup", "mechgroup_hooks") or package in sys.stdlib_module_names:
+            return module == self._home
+        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+        return module == self._home or not {"site-packages", "dist-packages"} & set(folders)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of its comprehensions and inner functions too."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
