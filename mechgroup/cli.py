@@ -112,6 +112,8 @@ def explain(
             load(subject)  # Says why the folder is no run.
         group = _read_group(subject)
         out = out or _default_folder(group.name, options)
+        if not (out / "run.json").exists():  # Any report there is about another run.
+            report.page.check_free(out, None, report.run_report.TABLES)
         run = _train(group, out, device, options)
     elif options:
         raise ValueError(

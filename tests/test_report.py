@@ -84,6 +84,9 @@ def test_a_report_replaces_only_its_own_kind(tmp_path):
     assert mg.explain(run, tmp_path).path == mg.explain(run, tmp_path).path
     with pytest.raises(ValueError, match="about something else"):
         mg.explain(run.at(0), tmp_path)
+    refused = command("explain", "A4", "--out", tmp_path)
+    assert "about something else" in refused.stderr
+    assert not (tmp_path / "run.json").exists()
 
 
 def test_explain_trains_saves_and_reports(tmp_path):

@@ -6,8 +6,11 @@ import subprocess
 import sys
 import time
 import tomllib
+from functools import cache, partial
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -105,13 +108,84 @@ def test_own_functions_failures_and_a_dead_worker(finished, tmp_path):
     assert study.runs.test_loss.tolist()[:2] == finished.runs.test_loss.tolist()[:2]
 
 
-def test_a_changed_function_changes_the_plan():
-    def above(limit):
-        return lambda run: run.config.seed > limit
+class Limit:
+    def __init__(self, value):
+        self.value, self.itself = value, self
 
-    assert (
-        fingerprint(above(1)) == fingerprint(above(1)) != fingerprint(above(2)) != fingerprint(lambda run: 2)
-    )
+    def met(self, run):
+        return run.config.seed > self.value
+
+
+USED_VALUES = {
+    "number": lambda k: k,
+    "numpy number": np.int64,
+    "array": lambda k: np.where(np.arange(5000) == 2500, k, 0),
+    "tensor": lambda k: torch.arange(5000).eq(2500) * k,
+    "table": lambda k: pd.DataFrame({"limit": [k]}),
+    "path": lambda k: Path(f"{k}.csv"),
+    "group": lambda k: mg.group(f"C{k + 4}"),
+    "irrep": lambda k: mg.group("C7").irreps[k],
+    "subgroup": lambda k: mg.group("S3").subgroups()[k],
+    "subspace": lambda k: mg.group("C7").subspace(freq=[k]),
+    "custom subspace": lambda k: mg.Subspace(mg.group("C7"), torch.eye(7)[:, [k]]),
+    "edit": lambda k: mg.ablate("hook_post", mg.group("C7").subspace(freq=[k]).of("ab")),
+    "run": lambda k: mg.Run(mg.MLP(mg.group("C3"), seed=k), "C3"),
+    "namespace": lambda k: SimpleNamespace(limit=k),
+    "object": Limit,
+    "method": lambda k: Limit(k).met,
+    "partial": lambda k: partial(max, k),
+    "cached helper": lambda k: cache(lambda: k),
+}
+
+
+@pytest.mark.parametrize("make", USED_VALUES.values(), ids=USED_VALUES)
+def test_a_function_changes_with_any_value_that_it_uses(make):
+    def using(value):
+        return fingerprint(lambda run: value)
+
+    assert using(make(1)) == using(make(1)) != using(make(2))
+
+
+def test_a_function_changes_with_its_code_globals_and_helpers(monkeypatch):
+    def written(limit=1, factor=1, comparison=">", seed=0):
+        helpers = ModuleType("helpers")
+        monkeypatch.setitem(sys.modules, "helpers", helpers)
+        exec(f"def scaled(x): return x * {factor}", vars(helpers))
+        names = {"__name__": "script", "limit": limit, "helpers": helpers, "seed": seed}
+        exec(
+            f"def f(run): return any(helpers.scaled(x) {comparison} limit for x in [run.config.seed])", names
+        )
+        return fingerprint(names["f"])
+
+    assert len({written(), written(limit=2), written(factor=2), written(comparison="<")}) == 4
+    assert written() == written(seed=1)  # An attribute's name is no use of a variable.
+
+
+def test_using_a_subspace_does_not_change_the_function():
+    key = mg.group("S4").subspace("standard")
+    before = fingerprint(lambda run: key)
+    key.project(torch.eye(24)), key.group.subgroups()
+    assert fingerprint(lambda run: key) == before
+
+
+def test_a_metric_is_measured_again_when_its_subspace_changes(finished, tmp_path):
+    def loss_without(frequency):
+        key = mg.group("C5").subspace(freq=[frequency])
+        return {"ablated": lambda run: run.evaluate(mg.ablate("W_U", key)).loss["all"]}
+
+    folder = shutil.copytree(finished.folder, tmp_path / "study")
+    mg.study(TINY, folder, metrics=loss_without(1), workers=1)
+    study = mg.study(TINY, folder, metrics=loss_without(2), workers=1)
+    assert study.runs.ablated.iloc[0] == pytest.approx(loss_without(2)["ablated"](study.run("decay", 0)))
+
+
+def test_fresh_trains_the_runs_whose_measurements_were_borrowed(finished, tmp_path):
+    source = shutil.copytree(finished.folder, tmp_path / "source", ignore=shutil.ignore_patterns("runs"))
+    plan, out = shutil.copy(TINY, source), tmp_path / "out"
+    with pytest.raises(ValueError, match=r"Only the measurements.*fresh"):
+        mg.study(plan, out).run("decay", 1)
+    trained = mg.study(plan, out, fresh=True, workers=1).run("decay", 1)
+    assert torch.equal(trained.model.W_U, finished.run("decay", 1).model.W_U)
 
 
 @pytest.mark.parametrize(

@@ -24,8 +24,8 @@ def sweep(
     task: Task,
     verbs: Verb | Iterable[Verb],
     sites: str | Iterable[str],
-    subspaces: Any = None,
-    of: str | None = None,
+    subspaces: Any,
+    of: str | None,
     **options: Any,
 ) -> pd.DataFrame:
     group = task.group
@@ -59,11 +59,11 @@ def counterfactual(
     task: Task,
     site: str,
     space: Any,
-    swap: str = "left",
-    triples: int = 1000,
-    seed: int = 0,
-    pos: int | None = None,
-    head: int | None = None,
+    swap: str,
+    triples: int,
+    seed: int,
+    pos: int | None,
+    head: int | None,
 ) -> pd.DataFrame:
     found, order = find_site(model, site), task.group.order
     if found.is_weight:

@@ -71,10 +71,10 @@ def spectrum(
     model: nn.Module,
     task: Task,
     site: str,
-    of: str | None = None,
-    centre: bool = False,
-    pos: int | None = None,
-    head: int | None = None,
+    of: str | None,
+    centre: bool,
+    pos: int | None,
+    head: int | None,
 ) -> pd.DataFrame:
     found, irreps = find_site(model, site), task.group.irreps
     if of not in (None, *ARGUMENTS) or (of and found.is_weight):

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from mechgroup.groups.cayley import Cayley
 from mechgroup.groups.irreps import Irrep, Irreps
-from mechgroup.groups.limits import GroupError, check_order, quoted, unknown_name
+from mechgroup.groups.limits import GroupError, check_order, unknown_name
 from mechgroup.groups.recognition import structure_name
 from mechgroup.groups.subgroups import Lattice, Subgroup
 from mechgroup.groups.subspace import Subspace, random_subspace
+from mechgroup.messages import quoted
 
 if TYPE_CHECKING:
     import pandas as pd

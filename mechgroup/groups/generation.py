@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Int
 
 from mechgroup.groups.finite_group import Group
-from mechgroup.groups.limits import GroupError, check_order, quoted
+from mechgroup.groups.limits import GroupError, check_order
+from mechgroup.messages import quoted
 
 Element = TypeVar("Element", bound=Hashable)
 

@@ -1,7 +1,8 @@
 """What the group readers refuse, and the error that they raise."""
 
-import difflib
 from collections.abc import Iterable
+
+from mechgroup.messages import alternatives, quoted
 
 MAX_ORDER = 8192
 MAX_SUBGROUPS = 30_000
@@ -22,15 +23,5 @@ def check_order(order: int, what: str) -> None:
         )
 
 
-def quoted(text: object, width: int = 60) -> str:
-    """The user's input for an error message, on one line and cut short."""
-    text = str(text)
-    return repr(text if len(text) <= width else text[:width] + "...")
-
-
 def unknown_name(what: str, given: object, known: Iterable[str]) -> GroupError:
-    names = list(known)
-    close = difflib.get_close_matches(str(given), names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-    return GroupError(f"No {what} {quoted(given)}.{hint} There are: {listed}.")
+    return GroupError(f"No {what} {quoted(given)}. {alternatives(given, known, most=12)}")

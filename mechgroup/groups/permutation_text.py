@@ -3,7 +3,8 @@
 import re
 from itertools import pairwise
 
-from mechgroup.groups.limits import GroupError, quoted
+from mechgroup.groups.limits import GroupError
+from mechgroup.messages import quoted
 
 CYCLE = re.compile(r"\(\s*+(\d{1,9}+(?:[\s,]++\d{1,9}+)*+)?+[\s,]*+\)")
 _MAGMA_HEADER = re.compile(r"\A.*acting on a set of cardinality \d+.*\n(\s*Order = .*\n)?", re.IGNORECASE)

@@ -6,7 +6,8 @@ from itertools import groupby, pairwise
 from mechgroup.groups.coset_enumeration import Word, enumerate_elements, inverse
 from mechgroup.groups.finite_group import Group
 from mechgroup.groups.generation import generate
-from mechgroup.groups.limits import MAX_NESTING, GroupError, quoted
+from mechgroup.groups.limits import MAX_NESTING, GroupError
+from mechgroup.messages import quoted
 
 PRESENTATION = re.compile(
     r"(?:(?:Finitely presented )?group\s*)?<\s*+([^\W\d][\w\s,]*+)(?:[|:;](.*))?>;?",

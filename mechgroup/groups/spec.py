@@ -9,7 +9,7 @@ from typing import Any
 
 from mechgroup.groups.finite_group import Group
 from mechgroup.groups.generation import from_operation
-from mechgroup.groups.limits import MAX_FILE_BYTES, GroupError, quoted
+from mechgroup.groups.limits import MAX_FILE_BYTES, GroupError
 from mechgroup.groups.linear import from_matrices
 from mechgroup.groups.names import EXAMPLES, from_name
 from mechgroup.groups.permutation_text import CYCLE, parse_permutations
@@ -23,6 +23,7 @@ from mechgroup.groups.table_text import (
     split_cells,
 )
 from mechgroup.groups.tables import from_array, from_frame, from_grid
+from mechgroup.messages import quoted
 
 _PROMPT = re.compile(r"^[ \t]*+(?:gap>|sage:|>>>).*\n?", re.MULTILINE)
 _PRESENTATION_START = re.compile(r"(?:(?:Finitely presented )?group\s*)?<\s*(?!Sym\()[^\W\d]", re.IGNORECASE)

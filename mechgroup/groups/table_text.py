@@ -6,8 +6,9 @@ import re
 from collections import Counter
 
 from mechgroup.groups.finite_group import Group
-from mechgroup.groups.limits import GroupError, quoted
+from mechgroup.groups.limits import GroupError
 from mechgroup.groups.tables import Grid, from_array
+from mechgroup.messages import quoted
 
 NESTED_LISTS = re.compile(r"""(?:(?:np\.|torch\.)?(?:array|tensor)\()?\[\s*\[(?!\s*\()|\{\s*\"""")
 _RULE = re.compile(r"[\s|+:]*[-=]{2}[-=+|:\s]*")

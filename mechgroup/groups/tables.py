@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from mechgroup.groups.finite_group import Group
-from mechgroup.groups.limits import GroupError, check_order, quoted
+from mechgroup.groups.limits import GroupError, check_order
+from mechgroup.messages import quoted
 
 Grid = list[list[str]]
 

@@ -40,12 +40,14 @@ def compare(run: Run, claims: Mapping[str, pd.DataFrame] | None = None) -> pd.Da
     ):
         row = dict.fromkeys(["variance_explained", "loss", "accuracy", "accuracy_bound"], math.nan)
         with suppress(analysis.NotApplicable):
+            found = None
             if name == "characters":
                 row |= _characters(run)
             else:
-                ideal = (analysis.cosets if name == "cosets" else analysis.rho_sets)(run).idealised()
+                found = analysis.cosets(run) if name == "cosets" else analysis.rho_sets(run)
+                ideal = found.idealised()
                 row |= {"variance_explained": variance_explained(run, ideal), **ideal.evaluate().loc["all"]}
-            row["accuracy_bound"] = analysis.verify(run, method).accuracy_bound
+            row["accuracy_bound"] = analysis.verify(run, method, found).accuracy_bound
         held = _holding(claims[paper] if claims else RECIPES[paper](run))
         on_control = [id for id in held if id in _holding_on_control(paper)]
         rows[name] = {**row, "claims_holding": " ".join(held), "also_on_control": " ".join(on_control)}

@@ -49,9 +49,9 @@ def cell(value: Any) -> str:
     return str(value)
 
 
-def check_free(folder: Path, subject: str, tables: Sequence[str]) -> None:
+def check_free(folder: Path, subject: str | None, tables: Sequence[str]) -> None:
     """A report may replace an older one of the same subject, and nothing else."""
-    if (folder / REPORT).exists():
+    if subject and (folder / REPORT).exists():
         with (folder / REPORT).open("rb") as file:
             if f'content="mechgroup {subject}"'.encode() in file.read(500):
                 return

@@ -1,12 +1,12 @@
 """Everything that decides how a run is trained."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from mechgroup.groups import Group
+from mechgroup.messages import alternatives
 from mechgroup.models import MLP, GroupModel, Transformer
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -97,9 +97,7 @@ def validated(kind: type[S], values: Mapping[str, Any], where: str = "") -> S:
         error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
     key = ".".join(str(part) for part in (where, *error["loc"]) if part != "")
     if error["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(str(error["loc"][-1]), kind.model_fields, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(kind.model_fields)}."
-        raise ValueError(f"No setting {key!r}. {hint}")
+        raise ValueError(f"No setting {key!r}. {alternatives(error['loc'][-1], kind.model_fields)}")
     if error["type"] == "missing":
         raise ValueError(f"The setting {key!r} is missing.")
     raise ValueError(f"{key} = {error['input']!r}: {error['msg']}.")

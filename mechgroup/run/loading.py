@@ -1,7 +1,6 @@
 """`mg.load`."""
 
 import copy
-import difflib
 import os
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 import mechgroup_checkpoints
+from mechgroup.messages import alternatives
 from mechgroup.run.authors import load_authors
 from mechgroup.run.files import DamagedFile
 from mechgroup.run.folder import RECORD, read_folder
@@ -26,10 +26,8 @@ def load(source: str | os.PathLike[str], *, model: nn.Module | None = None, devi
     """
     path = find_run(source)
     if path is None:
-        bundled = mechgroup_checkpoints.runs()
-        close = difflib.get_close_matches(str(source), bundled, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise ValueError(f"No run at {str(source)!r}.{hint} The bundled runs are: {', '.join(bundled)}.")
+        bundled = alternatives(source, mechgroup_checkpoints.runs())
+        raise ValueError(f"No run at {str(source)!r}, and none is bundled under that name. {bundled}")
     run = (
         _load_ours(path, model)
         if (path / RECORD).exists() or any(path.glob("*.safetensors"))

@@ -1,6 +1,5 @@
 """A study's plan: read it, check it, and reduce it to plain data that can be frozen."""
 
-import difflib
 import inspect
 import operator
 import re
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import Field, StrictInt
 
 from mechgroup import groups
+from mechgroup.messages import alternatives
 from mechgroup.run.config import Config, Settings, validated
 from mechgroup.run.files import checksum
 from mechgroup.run.task import make_task
@@ -223,8 +223,4 @@ def _hypothesis(where: str, values: Any, arms: Mapping[str, Any], metrics: list[
 
 def _check_known(where: str, what: str, name: str, known: list[str]) -> None:
     if name not in known:
-        close = difflib.get_close_matches(name, known, n=1)
-        raise ValueError(
-            f"{where}: no {what} {name!r}. "
-            + (f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}.")
-        )
+        raise ValueError(f"{where}: no {what} {name!r}. {alternatives(name, known)}")

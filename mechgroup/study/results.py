@@ -88,7 +88,14 @@ class Study:
         """One of the trained runs."""
         for name, *which in run_names(self.plan):
             if which == [arm, seed]:
-                return load(self.folder / "runs" / name)
+                if (self.folder / "runs" / name).exists():
+                    return load(self.folder / "runs" / name)
+                raise ValueError(
+                    f"Only the measurements of {arm} {seed} are in {self.folder}, and not its weights. "
+                    "To train a study that ships its measurements, pass fresh=True or --fresh."
+                    if measurement_path(self.folder, name).exists()
+                    else f"The run {arm} {seed} has not been trained. Repeat the study, and it carries on."
+                )
         raise ValueError(f"The study has no run with arm {arm!r} and seed {seed}.")
 
     def passing(self, arm: str, conditions: list[str]) -> pd.Series:

@@ -11,6 +11,7 @@ import loky
 from tqdm import tqdm
 
 import mechgroup_checkpoints
+from mechgroup.messages import alternatives
 from mechgroup.run.files import DamagedFile, locked, read_record, write_record
 from mechgroup.run.loading import checked_device
 from mechgroup.study.metrics import Metric
@@ -50,14 +51,11 @@ def run(
     if not scheduler:
         checked_device(device)
     folder = Path(out).expanduser().absolute()
-    shipped = (
-        source.parent
-        if isinstance(source, Path) and not fresh and (source.parent / RECORD).exists()
-        else None
-    )
+    beside = source.parent if isinstance(source, Path) else folder
+    shipped = beside if (beside / RECORD).exists() and beside.resolve() != folder.resolve() else None
     with locked(folder):
-        record = _freeze(checked, folder, shipped)
-        missing = _missing(checked, folder, shipped)
+        record = _freeze(checked, folder, None if fresh else shipped)
+        missing = _missing(checked, folder, shipped, fresh)
         if missing:
             pool = (
                 DaskWorkers(scheduler)
@@ -106,7 +104,9 @@ def load(source: str | os.PathLike[str]) -> Study:
 def _find_plan(source: str | os.PathLike[str]) -> Path:
     path, bundled = Path(source).expanduser(), mechgroup_checkpoints.studies()
     if not path.is_file() and str(source) not in bundled:
-        raise ValueError(f"No study at {str(source)!r}. The bundled studies are: {', '.join(bundled)}.")
+        raise ValueError(
+            f"No study at {str(source)!r}, and none is bundled under that name. {alternatives(source, bundled)}"
+        )
     return path if path.is_file() else bundled[str(source)]
 
 
@@ -133,26 +133,32 @@ def _freeze(plan: Plan, folder: Path, shipped: Path | None) -> dict[str, Any]:
     return record
 
 
-def _missing(plan: Plan, folder: Path, shipped: Path | None) -> set[str]:
+def _missing(plan: Plan, folder: Path, shipped: Path | None, fresh: bool) -> set[str]:
+    """The runs still to measure, once shipped measurements are borrowed, or if `fresh` given back."""
     missing, borrowed = set(), 0
     for name, _, _ in run_names(plan.record):
-        try:
-            if read_measurement(folder, name, plan.record):
-                continue
-        except DamagedFile as error:
-            _LOG.warning("%s It will be measured again.", error)
-            measurement_path(folder, name).unlink()
-        if shipped and (record := read_measurement(shipped, name, plan.record)):
-            write_record(measurement_path(folder, name), record)
+        own, path = _sound_measurement(folder, name, plan), measurement_path(folder, name)
+        stored = read_measurement(shipped, name, plan.record) if shipped and (fresh or not own) else None
+        if stored and not fresh:
+            write_record(path, stored)
             borrowed += 1
-        else:
+        elif not own:
+            missing.add(name)
+        elif own == stored and not (folder / "runs" / name).exists():
+            path.unlink()
             missing.add(name)
     if borrowed:
-        _LOG.warning(
-            "Using the stored measurements of %d runs. To train them anew, use --fresh in a new folder.",
-            borrowed,
-        )
+        _LOG.warning("Using the stored measurements of %d runs. To train them anew, use --fresh.", borrowed)
     return missing
+
+
+def _sound_measurement(folder: Path, name: str, plan: Plan) -> dict[str, Any] | None:
+    try:
+        return read_measurement(folder, name, plan.record)
+    except DamagedFile as error:
+        _LOG.warning("%s It will be measured again.", error)
+        measurement_path(folder, name).unlink()
+        return None
 
 
 def _stacks(plan: Plan, missing: set[str], size: int) -> Iterator[Stack]:
