@@ -19,6 +19,7 @@ from networks import quiet_train
 
 import mechgroup as mg
 from mechgroup.run.files import locked
+from mechgroup.study.conditions import Condition
 from mechgroup.study.fingerprint import fingerprint
 from mechgroup.study.plan import read_plan
 
@@ -203,12 +204,42 @@ def test_fresh_trains_the_runs_whose_measurements_were_borrowed(finished, tmp_pa
         ({"hypotheses__fits__passes": "exit()"}, "cannot read"),
         ({"hypotheses__fits__need": 3}, "hypotheses.fits.need"),
         ({"alpha": 5}, "alpha = 5"),
+        ({"arms__decay__lr": 0.1}, "arms.decay.lr is a training setting"),
+        ({"arms__decay__Seeds": 3}, "'arms.decay.Seeds'"),
+        ({"arms__decay__seeds": "4"}, "give a count"),
     ],
 )
 def test_a_bad_plan_is_refused_before_anything_is_written(changes, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         mg.study(tiny(**changes), tmp_path / "study")
     assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        ("[arms.", "[Arms."),
+        ("group =", "Group ="),
+        ("width =", "WIDTH ="),
+        ("seeds = 2", 'seeds = "0-1"'),
+        ("seeds = 2", 'seeds = "0, 1"'),
+        ("seeds = 2", 'seeds = 2\nmodel = "MLP"\npreset = "Fast"'),
+        ("width = 8", 'width = 8, activation = "ReLU"'),
+        ('arm = "decay"', 'arm = "Decay"'),
+        ("train_accuracy", "Train_Accuracy"),
+        ("\n", "\r\n\r\n"),
+    ],
+)
+def test_a_plan_as_people_type_it(clean, typed, tmp_path):
+    assert clean in TINY.read_text()
+    (tmp_path / "plan.toml").write_text(TINY.read_text().replace(clean, typed), encoding="utf-8-sig")
+    assert read_plan(tmp_path / "plan.toml", {}, {}).record == read_plan(TINY, {}, {}).record
+
+
+def test_conditions_as_people_type_them():
+    plan = read_plan(tiny(hypotheses__fits__passes="test_accuracy ≥ 99.9% and t1 < 5"), {}, {})
+    accuracy, t1 = map(Condition.parse, plan.record["hypotheses"]["fits"]["passes"])
+    assert [accuracy.met_by(0.999), accuracy.met_by(0.998), t1.met_by(4), t1.met_by(5)] == [True, False] * 2
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])

@@ -8,7 +8,7 @@ from plotly.subplots import make_subplots
 
 from mechgroup.plots.style import COLOURS, DASHES, GUIDE, bars, figure, styled, text, texts
 from mechgroup.study import Study
-from mechgroup.study.plan import Condition
+from mechgroup.study.conditions import Condition
 
 # Curves are thinned to keep this many points in all, and only the first runs get a panel each.
 _CURVE_POINTS = 60_000

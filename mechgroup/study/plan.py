@@ -1,7 +1,6 @@
 """A study's plan: read it, check it, and reduce it to plain data that can be frozen."""
 
 import inspect
-import operator
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,18 +11,17 @@ from typing import Any, NamedTuple
 from pydantic import Field, StrictInt
 
 from mechgroup import groups
-from mechgroup.messages import alternatives
+from mechgroup.messages import alternatives, quoted
 from mechgroup.run.config import Config, Settings, validated
 from mechgroup.run.files import checksum
 from mechgroup.run.task import make_task
+from mechgroup.study.conditions import Condition
 from mechgroup.study.fingerprint import fingerprint
 from mechgroup.study.metrics import SUITES, Metric
 from mechgroup.training.presets import resolve
 
 MAX_RUNS = 100_000
 MAX_PLAN_BYTES = 10**7
-_COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
-_CONDITION = re.compile(r"\s*(\w+)\s*(?:(>=|<=|==|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*)?")
 
 
 class Arm(Settings):
@@ -50,24 +48,6 @@ class PlanFile(Settings):
     measure: list[str] = Field(default_factory=list)
     arms: dict[str, Any] = Field(min_length=1)
     hypotheses: dict[str, Any] = Field(default_factory=dict)
-
-
-class Condition(NamedTuple):
-    """`metric >= 3`. A metric alone must be true, and one that could not be measured never passes."""
-
-    metric: str
-    comparison: str
-    threshold: float
-
-    @classmethod
-    def parse(cls, text: object, where: str = "") -> "Condition":
-        match = _CONDITION.fullmatch(text) if isinstance(text, str) else None
-        if match is None:
-            raise ValueError(f"{where}: cannot read {text!r} as a condition such as 'test_accuracy >= 0.99'.")
-        return cls(match[1], match[2] or ">", float(match[3] or 0))
-
-    def met_by(self, values: Any) -> Any:
-        return _COMPARISONS[self.comparison](values, self.threshold)
 
 
 class PlannedRun(NamedTuple):
@@ -119,7 +99,7 @@ def read_plan(
 def _checked(
     data: Mapping[str, Any], folder: Path, metrics: Mapping[str, Metric], extra: Mapping[str, Metric]
 ) -> Plan:
-    file, functions = validated(PlanFile, data), {**metrics, **extra}
+    file, functions = validated(PlanFile, _lower_keys(data)), {**metrics, **extra}
     suite_of = {metric: name for name, suite in SUITES.items() for metric in suite.names}
     for name, function in functions.items():
         if name in (*suite_of, "arm", "seed") or not name.isidentifier() or not callable(function):
@@ -128,7 +108,7 @@ def _checked(
             )
     arms, arm_records = {}, {}
     for name, values in file.arms.items():
-        arms[name], arm_records[name] = _arm(name, validated(Arm, values, f"arms.{name}"), folder)
+        arms[name], arm_records[name] = _arm(name, values, folder)
     if sum(len(arm["seeds"]) for arm in arm_records.values()) > MAX_RUNS:
         raise ValueError(f"arms: a study has at most {MAX_RUNS:,} runs.")
 
@@ -138,10 +118,9 @@ def _checked(
     for name, values in {**listed, **file.hypotheses}.items():
         values = {"passes": name, **values} if name in extra and isinstance(values, dict) else values
         tests[name] = _hypothesis(f"hypotheses.{name}", values, arm_records, [*suite_of, *functions])
-    for suite in file.measure:
-        _check_known("measure", "suite", suite, list(SUITES))
+    asked = [_known("measure", "suite", suite, list(SUITES)) for suite in file.measure]
     used = {Condition.parse(text).metric for test in tests.values() for text in test["passes"]}
-    suites = {"basic", *file.measure, *(suite_of[metric] for metric in used - set(functions))}
+    suites = {"basic", *asked, *(suite_of[metric] for metric in used - set(functions))}
     record = {
         **file.model_dump(include={"name", "description", "alpha"}),
         "measure": [name for name in SUITES if name in suites],
@@ -152,31 +131,44 @@ def _checked(
     return Plan(record, arms, functions)
 
 
-def _arm(name: str, arm: Arm, folder: Path) -> tuple[tuple[groups.Group, Config], dict[str, Any]]:
-    where = f"arms.{name}"
+def _lower_keys(values: Any) -> Any:
+    """Keys that differ in case alone are left, to be refused as unknown."""
+    lowered = (
+        {str(key).lower(): value for key, value in values.items()} if isinstance(values, Mapping) else {}
+    )
+    return lowered if lowered and len(lowered) == len(values) else values
+
+
+def _arm(name: str, values: Any, folder: Path) -> tuple[tuple[groups.Group, Config], dict[str, Any]]:
+    where, values = f"arms.{name}", _lower_keys(values)
+    for key in values if isinstance(values, Mapping) else ():
+        if key in Config.model_fields.keys() - {"seed", *Arm.model_fields}:
+            raise ValueError(f"{where}.{key} is a training setting. Put it in overrides = {{ {key} = ... }}.")
+    arm = validated(Arm, values, where)
+    overrides = {key: x.lower() if isinstance(x, str) else x for key, x in _lower_keys(arm.overrides).items()}
     if not re.fullmatch(r"\w[\w.+=-]{0,63}", name):
         raise ValueError(
             f"{where}: an arm's name is part of a file's, so use up to 64 letters, digits and _ . + = -"
         )
     seeds = _seeds(arm.seeds, f"{where}.seeds")
-    if stray := {"seed", "model", "preset"} & set(arm.overrides) or (
-        arm.overrides.get("task") == "table" and {"task"}
+    if stray := {"seed", "model", "preset"} & set(overrides) or (
+        overrides.get("task") == "table" and {"task"}
     ):
         raise ValueError(f"{where}.overrides.{min(stray)} cannot be set here.")
-    if arm.model == "custom":
+    if str(arm.model).lower() == "custom":
         raise ValueError(f"{where}.model: a study trains 'mlp' or 'transformer'.")
     key = "group"
     try:
         beside = len(arm.group) < 200 and (folder / arm.group).is_file()
         group = groups.group(str(folder / arm.group) if beside else arm.group)
         key = "overrides"
-        config = resolve(group, arm.model, arm.preset, 0, arm.overrides)
+        config = resolve(group, arm.model, arm.preset, 0, overrides)
         make_task(group, config)
     except ValueError as error:
         key = "preset" if "No preset" in str(error) else "model" if "No model" in str(error) else key
         raise ValueError(f"{where}.{key}: {error}") from None
     settings = config.model_dump(mode="json", exclude={"seed", "split_seed"}, exclude_defaults=True)
-    fixed_split = {"split_seed": config.split_seed} if "split_seed" in arm.overrides else {}
+    fixed_split = {"split_seed": config.split_seed} if "split_seed" in overrides else {}
     return (group, config), {
         "group": group.name,
         "table": group.digest[:16],
@@ -190,8 +182,12 @@ def _seeds(given: Any, where: str) -> list[int]:
     seeds: Any = given
     if type(given) is int:
         seeds = range(min(given, MAX_RUNS + 1))
-    elif isinstance(given, str) and (ends := re.fullmatch(r"\s*(\d{1,18})\s*\.\.\s*(\d{1,18})\s*", given)):
+    elif isinstance(given, str) and (
+        ends := re.fullmatch(r"\s*(\d{1,18})\s*(?:\.\.|-)\s*(\d{1,18})\s*", given)
+    ):
         seeds = range(int(ends[1]), int(ends[2]) + 1)
+    elif isinstance(given, str) and re.fullmatch(r"\s*\d{1,18}(\s*,\s*\d{1,18})+\s*", given):
+        seeds = [int(seed) for seed in given.split(",")]
     if (
         not isinstance(seeds, list | tuple | range)
         or not 0 < len(seeds) <= MAX_RUNS
@@ -199,28 +195,34 @@ def _seeds(given: Any, where: str) -> list[int]:
         or len(set(seeds)) < len(seeds)
     ):
         raise ValueError(
-            f'{where} = {given!r}: give a count, a range such as "0..10", or a list of up to {MAX_RUNS:,} distinct seeds.'
+            f'{where} = {quoted(given)}: give a count, a range such as "0..10", '
+            f"or a list of up to {MAX_RUNS:,} distinct seeds."
         )
     return list(seeds)
 
 
 def _hypothesis(where: str, values: Any, arms: Mapping[str, Any], metrics: list[str]) -> dict[str, Any]:
-    test = validated(Hypothesis, values, where)
-    _check_known(f"{where}.arm", "arm", test.arm, list(arms))
+    test = validated(Hypothesis, _lower_keys(values), where)
+    arm, against = _known(f"{where}.arm", "arm", test.arm, list(arms)), None
     if test.against is not None:
-        _check_known(
-            f"{where}.against", "other arm", test.against, [name for name in arms if name != test.arm]
+        against = _known(
+            f"{where}.against", "other arm", test.against, [name for name in arms if name != arm]
         )
     elif test.allow is not None:
         raise ValueError(f"{where}.allow counts runs of the arm named by `against`, which is missing.")
-    if test.need is not None and test.need > len(arms[test.arm]["seeds"]):
-        raise ValueError(f"{where}.need = {test.need}, but the arm has {len(arms[test.arm]['seeds'])} runs.")
-    conditions = test.passes if isinstance(test.passes, list) and test.passes else [test.passes]
-    for text in conditions:
-        _check_known(f"{where}.passes", "metric", Condition.parse(text, f"{where}.passes").metric, metrics)
-    return {**test.model_dump(), "passes": [" ".join(text.split()) for text in conditions]}
+    if test.need is not None and test.need > len(arms[arm]["seeds"]):
+        raise ValueError(f"{where}.need = {test.need}, but the arm has {len(arms[arm]['seeds'])} runs.")
+    passes = []
+    for given in test.passes if isinstance(test.passes, list) and test.passes else [test.passes]:
+        for text in " ".join(given.split()).split(" and ") if isinstance(given, str) else [given]:
+            metric = Condition.parse(text, f"{where}.passes").metric
+            passes.append(text.replace(metric, _known(f"{where}.passes", "metric", metric, metrics), 1))
+    return {**test.model_dump(), "arm": arm, "against": against, "passes": passes}
 
 
-def _check_known(where: str, what: str, name: str, known: list[str]) -> None:
-    if name not in known:
+def _known(where: str, what: str, name: str, known: list[str]) -> str:
+    """The known name that is meant, in whatever case it was typed."""
+    matches = [name] if name in known else [each for each in known if each.lower() == name.lower()]
+    if len(matches) != 1:
         raise ValueError(f"{where}: no {what} {name!r}. {alternatives(name, known)}")
+    return matches[0]

@@ -12,7 +12,8 @@ import pandas as pd
 
 from mechgroup.run import Run, load
 from mechgroup.run.files import checksum, read_record
-from mechgroup.study.plan import Condition, run_names
+from mechgroup.study.conditions import Condition
+from mechgroup.study.plan import run_names
 from mechgroup.study.statistics import bootstrap_interval, fisher_test, holm, sign_test, t_interval
 
 RECORD = "plan.json"

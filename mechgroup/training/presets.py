@@ -29,6 +29,7 @@ PRESETS = ("fast", *PAPERS)
 
 def resolve(group: Group, model: str | None, preset: str, seed: int, overrides: Mapping[str, Any]) -> Config:
     """The preset's settings, then the user's."""
+    preset, model = str(preset).lower(), model and str(model).lower()
     if preset not in PRESETS:
         raise ValueError(f"No preset {preset!r}. There are: {', '.join(PRESETS)}.")
     own_model = "transformer" if preset == "nanda" else "mlp"
