@@ -25,7 +25,7 @@ def _names(runs: pd.DataFrame) -> list[str]:
 
 
 def losses(study: Study) -> go.Figure:
-    """Every run's test loss on one log axis, with spikes marked."""
+    """Every run's test loss on one log axis."""
     lines: dict[str, tuple[list, list]] = {arm: ([], []) for arm in study.plan["arms"]}
     for arm, _, curve in study.details("curve"):
         stride = -(-len(curve["step"]) * len(study.runs) // _CURVE_POINTS)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 from mechgroup.plots import studies
 from mechgroup.report.page import Drawn, Section, check_free, write_csv, write_page
 from mechgroup.study import Study
@@ -14,13 +16,13 @@ def verdict(study: Study) -> list[str]:
     finished, tests = int(study.runs.finished.sum()), study.hypotheses
     lines = [f"{finished} of {len(study.runs)} runs are finished."]
     if finished < len(study.runs):
-        lines[0] += " The others count against every hypothesis."
+        lines[0] += " The others count against any hypothesis on their arm."
     for name, row in tests.iterrows():
+        need = "" if pd.isna(row.need) else f" ({row.need} needed)"
         against = f", against {row.control} in the control" if row.control else ""
-        claim = f" {row.claim}." if row.claim else ""
-        lines.append(
-            f"{name} is {row.verdict}: {row.passed}/{row['of']} runs{against}, adjusted p {row.adjusted_p:.2g}.{claim}"
-        )
+        claim = f' It claims: "{row.claim}".' if row.claim else ""
+        counts = f"{row.passed}/{row['of']} runs{need}{against}"
+        lines.append(f"{name} is {row.verdict}: {counts}, adjusted p {row.adjusted_p:.2g}.{claim}")
     if study.exploratory:
         lines.append(f"These results are exploratory. Since the plan was frozen: {'; '.join(study.changes)}.")
     else:
@@ -36,7 +38,7 @@ def report_study(study: Study, folder: Path) -> Path:
         tests.tables += [
             (
                 f"One-sided exact tests, with Holm's correction at {study.plan['alpha']}.",
-                study.hypotheses.reset_index(),
+                study.hypotheses.drop(columns="exploratory").reset_index(),
             ),
             ("Each condition by itself.", study.parts),
         ]
@@ -49,7 +51,11 @@ def report_study(study: Study, folder: Path) -> Path:
         how = (
             "A cross misses the dotted threshold. A run with no mark had nothing to measure, and misses too."
         )
-        tests.figures = [Drawn(studies.thresholds(study, name), how) for name in study.hypotheses.index]
+        for name, test in study.plan["hypotheses"].items():
+            control = (
+                f" The runs of {test['against']} are the control, and should miss." if test["against"] else ""
+            )
+            tests.figures.append(Drawn(studies.thresholds(study, name), how + control))
         means = Section(
             "Means",
             tables=[("Over the runs that have each metric, with 95% intervals.", study.means.reset_index())],

@@ -37,7 +37,7 @@ def read_measurement(folder: Path, name: str, plan: Mapping[str, Any]) -> dict[s
 
 
 class Study:
-    """The results in a study's folder. A run that failed or is not finished counts against every hypothesis.
+    """The results in a study's folder. A run that failed or is not finished counts against its arm's hypotheses.
 
     >>> mg.study.load("replication").hypotheses.index.tolist()
     ['H1', 'H2', 'H3', 'H4', 'H5']
