@@ -169,7 +169,7 @@ def commands() -> None:
                 "train C113 --model transformer",
                 "explain S5",
                 "explain c113-transformer",
-                "study s5-seeds",
+                "study replication",
             )
         ):
             out = ["--out", f"{folder}/{k}"] if k > 2 else []

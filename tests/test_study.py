@@ -18,6 +18,7 @@ import torch
 from networks import quiet_train
 
 import mechgroup as mg
+import mechgroup_checkpoints
 from mechgroup.run.files import locked
 from mechgroup.study.conditions import Condition
 from mechgroup.study.fingerprint import fingerprint
@@ -302,7 +303,7 @@ def test_a_dask_cluster_gives_the_same_results(finished, tmp_path):
     assert torch.equal(study.run("none", 7).model.W_U, finished.run("none", 7).model.W_U)
 
 
-@pytest.mark.parametrize("name", ["s5-seeds", "small"])
+@pytest.mark.parametrize("name", mechgroup_checkpoints.studies())
 def test_bundled_studies_rebuild_from_their_measurements(name, tmp_path):
     study = mg.study(name, tmp_path)
     assert study.runs.finished.all()
@@ -313,5 +314,5 @@ def test_bundled_studies_rebuild_from_their_measurements(name, tmp_path):
 def test_the_replications_measurements_belong_to_its_plan():
     study = mg.study.load("replication")
     assert read_plan(study.folder / "plan.toml", {}, {}).record == study.frozen_plan
-    assert study.runs.finished.sum() == len(list(study.folder.glob("measurements/*.json"))) > 0
+    assert study.runs.finished.sum() == len(list(study.folder.glob("measurements/*.json"))) == 22
     assert next(study.details("frequencies")) == ("wd1", 0, [f"freq_{k}" for k in (14, 35, 41, 42, 52)])
