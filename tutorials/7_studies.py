@@ -47,7 +47,7 @@ study = mg.study(plan, "out/decay-study", metrics={"share_of_frequencies": share
 print(study, study.changes)
 
 # %% [markdown]
-# Three studies ship with mechgroup. `replication` repeats Nanda's transformer at full size. `small` has the
+# Some studies ship with mechgroup. `replication` repeats Nanda's transformer at full size. `small` has the
 # same design on C31; to train it yourself, in about a minute, pass `fresh=True`. It supports none
 # of the hypotheses: most of its runs generalise before memorisation has ended, or not in time.
 
