@@ -31,7 +31,7 @@ def test_tutorial(script, figures):
     assert not re.search(r"from mechgroup|mechgroup_|\._[a-z]", script.read_text()), (
         "tutorials use public names only"
     )
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path(str(script), run_name="__main__")
     assert figures
 
 
