@@ -103,6 +103,7 @@ def explain(
     """Train if needed, test every paper's claims, and write a report."""
     from mechgroup import report
     from mechgroup.groups.names import from_name
+    from mechgroup.run.folder import RECORD
     from mechgroup.run.loading import find_run, load
 
     options = _options(settings, model=model, preset=preset, seed=seed, steps=steps)
@@ -112,7 +113,7 @@ def explain(
             load(subject)  # Says why the folder is no run.
         group = _read_group(subject)
         out = out or _default_folder(group.name, options)
-        if not (out / "run.json").exists():  # Any report there is about another run.
+        if not (out / RECORD).exists():  # Any report there is about another run.
             report.page.check_free(out, None, report.run_report.TABLES)
         run = _train(group, out, device, options)
     elif options:
@@ -121,7 +122,7 @@ def explain(
         )
     else:
         out, run = out or _default_folder(found.stem, {}), load(subject, device=device)
-        if (out / "run.json").exists() and out.resolve() != found.resolve():
+        if (out / RECORD).exists() and out.resolve() != found.resolve():
             raise ValueError(f"{out} already holds another run. Choose another folder.")
     explained = report.explain(run, out)
     claims = explained.claims

@@ -113,11 +113,13 @@ class _Describer:
 
     def _is_own(self, module: str | None) -> bool:
         """The function's module, and any other that is neither Python's, nor installed, nor ours."""
+        if module == self._home:
+            return True
         package = str(module).partition(".")[0]
         if package in ("mechgroup", "mechgroup_hooks") or package in sys.stdlib_module_names:
-            return module == self._home
+            return False
         folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
-        return module == self._home or not {"site-packages", "dist-packages"} & set(folders)
+        return not {"site-packages", "dist-packages"} & set(folders)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

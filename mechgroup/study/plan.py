@@ -133,10 +133,10 @@ def _checked(
 
 def _lower_keys(values: Any) -> Any:
     """Keys that differ in case alone are left, to be refused as unknown."""
-    lowered = (
-        {str(key).lower(): value for key, value in values.items()} if isinstance(values, Mapping) else {}
-    )
-    return lowered if lowered and len(lowered) == len(values) else values
+    if not isinstance(values, Mapping):
+        return values
+    lowered = {str(key).lower(): value for key, value in values.items()}
+    return lowered if len(lowered) == len(values) else values
 
 
 def _arm(name: str, values: Any, folder: Path) -> tuple[tuple[groups.Group, Config], dict[str, Any]]:

@@ -87,17 +87,18 @@ class Study:
 
     def run(self, arm: str, seed: int) -> Run:
         """One of the trained runs."""
-        for name, *which in run_names(self.plan):
-            if which == [arm, seed]:
-                if (self.folder / "runs" / name).exists():
-                    return load(self.folder / "runs" / name)
-                raise ValueError(
-                    f"Only the measurements of {arm} {seed} are in {self.folder}, and not its weights. "
-                    "To train a study that ships its measurements, pass fresh=True or --fresh."
-                    if measurement_path(self.folder, name).exists()
-                    else f"The run {arm} {seed} has not been trained. Repeat the study, and it carries on."
-                )
-        raise ValueError(f"The study has no run with arm {arm!r} and seed {seed}.")
+        name = next((name for name, *which in run_names(self.plan) if which == [arm, seed]), None)
+        if name is None:
+            raise ValueError(f"The study has no run with arm {arm!r} and seed {seed}.")
+        path = self.folder / "runs" / name
+        if path.exists():
+            return load(path)
+        if measurement_path(self.folder, name).exists():
+            raise ValueError(
+                f"Only the measurements of {arm} {seed} are in {self.folder}, and not its weights. "
+                "To train a study that ships its measurements, pass fresh=True or --fresh."
+            )
+        raise ValueError(f"The run {arm} {seed} has not been trained. Repeat the study, and it carries on.")
 
     def passing(self, arm: str, conditions: list[str]) -> pd.Series:
         """Whether each of an arm's runs meets all the conditions."""
