@@ -133,6 +133,13 @@ def test_the_smallest_groups_train_and_explain(name, model, tmp_path):
     assert "no test pairs" in mg.explain(run, tmp_path).verdict[0]
 
 
+def test_a_setting_may_be_typed_in_any_letter_case():
+    typed = quiet_train("C5", preset="Fast", activation="GELU", task="Random", steps=5)
+    plain = quiet_train("C5", preset="fast", activation="gelu", task="random", steps=5)
+    assert typed.config == plain.config
+    assert torch.equal(typed.model.W_U, plain.model.W_U)
+
+
 @pytest.mark.parametrize(
     ("message", "arguments"),
     [

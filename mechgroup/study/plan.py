@@ -145,14 +145,14 @@ def _arm(name: str, values: Any, folder: Path) -> tuple[tuple[groups.Group, Conf
         if key in Config.model_fields.keys() - {"seed", *Arm.model_fields}:
             raise ValueError(f"{where}.{key} is a training setting. Put it in overrides = {{ {key} = ... }}.")
     arm = validated(Arm, values, where)
-    overrides = {key: x.lower() if isinstance(x, str) else x for key, x in _lower_keys(arm.overrides).items()}
+    overrides = _lower_keys(arm.overrides)
     if not re.fullmatch(r"\w[\w.+=-]{0,63}", name):
         raise ValueError(
             f"{where}: an arm's name is part of a file's, so use up to 64 letters, digits and _ . + = -"
         )
     seeds = _seeds(arm.seeds, f"{where}.seeds")
     if stray := {"seed", "model", "preset"} & set(overrides) or (
-        overrides.get("task") == "table" and {"task"}
+        str(overrides.get("task")).lower() == "table" and {"task"}
     ):
         raise ValueError(f"{where}.overrides.{min(stray)} cannot be set here.")
     if str(arm.model).lower() == "custom":

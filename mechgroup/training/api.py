@@ -62,7 +62,7 @@ def train(
     if config.model == "custom" and own is None:
         raise ValueError("For a model of your own, pass the module itself as model=.")
     folder = None if out is None else Path(out).expanduser()
-    if preset == "fast" and own is None and not {"neurons", "train_share"} & set(settings):
+    if config.preset == "fast" and own is None and not {"neurons", "train_share"} & set(settings):
         _LOG.info(describe_choice(learned, config))
     [run] = train_together([(config, make_task(learned, config, task), folder)], device, progress, own)
     if config.steps and run.history.test_accuracy.iloc[-1] < 0.99:

@@ -56,6 +56,6 @@ def resolve(group: Group, model: str | None, preset: str, seed: int, overrides: 
         "split_seed": seed,
         **shape,
         **settings,
-        **overrides,
+        **{key: value.lower() if isinstance(value, str) else value for key, value in overrides.items()},
     }
     return validated(Config, values)
