@@ -118,6 +118,13 @@ class Limit:
         return run.config.seed > self.value
 
 
+class SlottedLimit:
+    __slots__ = ("limit",)
+
+    def __init__(self, limit):
+        self.limit = limit
+
+
 USED_VALUES = {
     "number": lambda k: k,
     "numpy number": np.int64,
@@ -134,6 +141,7 @@ USED_VALUES = {
     "run": lambda k: mg.Run(mg.MLP(mg.group("C3"), seed=k), "C3"),
     "namespace": lambda k: SimpleNamespace(limit=k),
     "object": Limit,
+    "object with slots": SlottedLimit,
     "method": lambda k: Limit(k).met,
     "partial": lambda k: partial(max, k),
     "cached helper": lambda k: cache(lambda: k),
@@ -161,6 +169,58 @@ def test_a_function_changes_with_its_code_globals_and_helpers(monkeypatch):
 
     assert len({written(), written(limit=2), written(factor=2), written(comparison="<")}) == 4
     assert written() == written(seed=1)  # An attribute's name is no use of a variable.
+
+
+def test_a_function_changes_with_a_helper_inside_a_package():
+    def written(factor):
+        package, helpers = ModuleType("lab"), ModuleType("lab.helpers")
+        package.helpers, helpers.helpers = helpers, helpers  # Modules may refer to each other in a ring.
+        exec(f"def scaled(x): return x * {factor}", vars(helpers))
+        return fingerprint(lambda run: package.helpers.scaled(run))
+
+    assert written(1) == written(1) != written(2)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import lab.helpers; return lab.helpers.scaled(run)",
+        "import lab.helpers as h; return h.scaled(run)",
+        "from lab import helpers; return helpers.scaled(run)",
+        "from lab.helpers import scaled; return scaled(run)",
+        "from .helpers import scaled; return scaled(run)",
+    ],
+)
+def test_a_function_changes_with_a_helper_that_it_imports(body, tmp_path_factory):
+    def written(factor):
+        package = tmp_path_factory.mktemp("project") / "lab"
+        package.mkdir()
+        (package / "helpers.py").write_text(f"def scaled(x): return x * {factor}")
+        names = {"__name__": "lab.metrics", "__package__": "lab"}
+        exec(f"def f(run): {body}", names)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.syspath_prepend(package.parent)
+            before_use = fingerprint(names["f"])
+            assert names["f"](1) == factor
+            assert fingerprint(names["f"]) == before_use
+        del sys.modules["lab"], sys.modules["lab.helpers"]
+        return before_use
+
+    assert written(1) == written(1) != written(2)
+
+
+def test_freezing_a_function_imports_no_library_and_needs_no_missing_module(tmp_path, monkeypatch):
+    def metric(run):
+        import absent_module
+        import installed_library
+
+        return absent_module, installed_library
+
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "installed_library.py").touch()
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    fingerprint(metric)
+    assert "installed_library" not in sys.modules
 
 
 def test_using_a_subspace_does_not_change_the_function():

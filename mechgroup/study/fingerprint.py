@@ -4,10 +4,12 @@ import dataclasses
 import dis
 import functools
 import hashlib
+import importlib.util
 import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -19,6 +21,8 @@ from torch import Tensor, nn
 from mechgroup.groups import Group, Subgroup, Subspace
 from mechgroup.run import Run
 from mechgroup.run.files import checksum
+
+_ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 
 
 def fingerprint(function: Any) -> str:
@@ -92,24 +96,34 @@ class _Describer:
         if dataclasses.is_dataclass(value):
             return [type(value), [getattr(value, field.name) for field in dataclasses.fields(value)]]
         if isinstance(value, SimpleNamespace) or self._is_own(type(value).__module__):
-            return [type(value), getattr(value, "__dict__", None)]
+            return [type(value), object.__getstate__(value)]  # Its __dict__ and its slots.
         return None
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
         steps = list(_instructions(function.__code__))
         named = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-        attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+        attributes = {step.argval for step in steps if step.opname in _ATTRIBUTE_READS}
 
-        def used(value: Any) -> Any:
-            own = isinstance(value, ModuleType) and self._is_own(value.__name__)
-            return {name: item for name, item in vars(value).items() if name in attributes} if own else value
+        def used(value: Any, *within: ModuleType) -> Any:
+            if not isinstance(value, ModuleType) or value in within or not self._is_own(value.__name__):
+                return value
+            members = vars(value).items()
+            return {name: used(item, value, *within) for name, item in members if name in attributes}
 
-        scopes = (
+        scopes = [
             {name: function.__globals__[name] for name in named & function.__globals__.keys()},
             inspect.getclosurevars(function).nonlocals,
-        )
+            *({"import": module} for module in self._own_imports(function, steps)),
+        ]
         values = [{name: used(value) for name, value in scope.items()} for scope in scopes]
         return [function.__code__, function.__defaults__, function.__kwdefaults__, *values]
+
+    def _own_imports(self, function: FunctionType, steps: list[dis.Instruction]) -> Iterator[ModuleType]:
+        """The user's modules that a function imports as it runs. An import's level and names precede it."""
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and (level.argval or self._is_own(step.argval)):
+                with suppress(ImportError):  # The function may do without it.
+                    yield __import__(step.argval, function.__globals__, None, names.argval, level.argval)
 
     def _is_own(self, module: str | None) -> bool:
         """The function's module, and any other that is neither Python's, nor installed, nor ours."""
@@ -118,13 +132,16 @@ class _Describer:
         package = str(module).partition(".")[0]
         if package in ("mechgroup", "mechgroup_hooks") or package in sys.stdlib_module_names:
             return False
-        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
-        return not {"site-packages", "dist-packages"} & set(folders)
+        if package in sys.modules:
+            file = getattr(sys.modules[package], "__file__", None)
+        else:
+            file = getattr(importlib.util.find_spec(package), "origin", None)
+        return not {"site-packages", "dist-packages"} & set(Path(file or "").parts)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     """Those of its comprehensions and inner functions too."""
-    yield from dis.get_instructions(code)
+    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _instructions(constant)
