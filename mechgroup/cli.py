@@ -201,6 +201,8 @@ def study(
     from mechgroup import report
     from mechgroup.study import run
 
+    if functions:  # As for any script, the modules beside it can be imported.
+        sys.path.insert(0, str(functions.resolve().parent))
     defined = runpy.run_path(str(functions), run_name="functions") if functions else {}
     metrics = {
         name: value

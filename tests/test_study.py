@@ -327,6 +327,17 @@ def test_a_stopped_study_leaves_no_worker_and_carries_on(how, tmp_path):
     assert torch.equal(study.run("decay", 1).model.W_U, alone.model.W_U)
 
 
+def test_a_functions_file_imports_the_modules_beside_it(finished, tmp_path):
+    folder = shutil.copytree(finished.folder, tmp_path / "study")
+    (tmp_path / "helpers.py").write_text("def doubled(x): return 2 * x")
+    (tmp_path / "mine.py").write_text(
+        "from helpers import doubled\ndef twice_seed(run): return doubled(run.config.seed)"
+    )
+    options = ["--out", folder, "--functions", tmp_path / "mine.py", "--workers", "1"]
+    subprocess.run([BIN / "mechgroup", "study", TINY, *options], check=True)
+    assert mg.study.load(folder).runs.twice_seed.tolist() == [0, 2, 14]
+
+
 def test_stacks_give_the_same_results(finished, tmp_path):
     stacked = mg.study(TINY, tmp_path, stack=2, workers=1)
     assert stacked.runs.train_loss.tolist() == pytest.approx(finished.runs.train_loss.tolist(), rel=0.05)
