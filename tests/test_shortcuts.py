@@ -8,11 +8,13 @@ from networks import from_weights
 from sympy.combinatorics import Permutation
 
 import mechgroup as mg
-from mechgroup.analysis import block_ablations, blocks, clock_pizza, logits
+from mechgroup.analysis import block_ablations, blocks, clock_pizza, logits, readout
 from mechgroup.analysis.readout import Coordinates, Readout
 from mechgroup.groups.theory import lattice
 from mechgroup.groups.theory.cayley import Cayley
 from mechgroup.groups.theory.characters import real_characters
+from mechgroup.recipes import coset_claims
+from mechgroup.routes.shards import map_side_by_side
 
 
 def generator(seed=0):
@@ -165,3 +167,72 @@ def test_first_order_ratios_keep_to_their_tolerance(twin, monkeypatch):
     parts = [run.group.subspace(name).of("a,b").project(whole.detach()) for name in ratios.index[slight]]
     slopes = [((gradient * part).sum() / loss).item() for part in parts]
     assert (1 - ratios[slight]).tolist() == pytest.approx(slopes, rel=0.01, abs=1e-8)
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    monkeypatch.setattr(readout, "_ORDER_WORTH_THREADS", 1)
+    monkeypatch.setattr(readout, "CACHED_LOGITS", 2**12)
+    monkeypatch.setattr(block_ablations, "CACHED_LOGITS", 2**12)
+    monkeypatch.setattr("mechgroup_hooks.passes.PIECE_SIZE", 2**13)
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(before)
+
+
+def test_work_that_threads_share_gives_the_plain_figures(twins, two_threads):
+    for name in ("excluded", "neurons", "margins"):
+        fast, plain = map(MEASURES[name], twins)
+        assert fast == pytest.approx(plain, rel=1e-4, abs=1e-5)
+    pd.testing.assert_frame_equal(*map(mg.circuits, twins), atol=0.003)
+    with torch.inference_mode():
+        ratios = mg.analysis.ablation_ratios(twins[0])
+    assert ratios.to_numpy() == pytest.approx(swept_ratios(twins[1]), rel=1e-4)
+
+
+def test_a_threads_error_reaches_the_caller(two_threads):
+    assert map_side_by_side(lambda k: k * k, range(20)) == [k * k for k in range(20)]
+    with pytest.raises(ZeroDivisionError):
+        map_side_by_side(lambda k: 1 / (k - 3), range(20))
+
+
+@pytest.mark.parametrize(("name", "scale"), [("C12", 0.1), ("D6", 1), ("S4", 3), ("Dic3", 10)])
+def test_the_loss_is_never_further_from_its_tangent_than_the_bound(name, scale):
+    run = mg.Run(mg.MLP(mg.group(name), neurons=8), name).to(torch.float64)
+    run.model.W_U.data *= scale
+    shortcut, loss = Readout.of(run), run.evaluate().loss["all"]
+    gradient = block_ablations._gradient(run, shortcut)
+    for (irrep, block), ratio in zip(blocks.site_blocks(run, shortcut.site).items(), swept_ratios(run)):
+        gap = ratio * loss - (loss - (block * gradient.blocks[irrep]).sum().item())
+        assert 0 < gap <= block_ablations._Ablation(irrep, block, shortcut).gap_to_tangent(gradient.sizes)
+
+
+def test_a_sample_of_interventions_is_within_its_errors(twins):
+    exact, sampled = (mg.analysis.interventions(twins[0], pairs=pairs) for pairs in (None, 600))
+    assert (exact.attrs["pairs"], sampled.attrs["pairs"]) == (1296, 600) and "errors" not in exact.attrs
+    errors = pd.DataFrame(sampled.attrs["errors"])
+    assert ((sampled - exact).abs().loss <= 4 * errors.loss).all() and (errors.loss < 0.1 * exact.loss).all()
+    with pytest.raises(ValueError, match="pairs is a number of pairs"):
+        mg.analysis.interventions(twins[0], pairs=0.5)
+
+
+def test_s8_measures_on_all_pairs_what_a_sample_leaves_open(monkeypatch):
+    run = mg.load("a5-mlp")
+    exact = coset_claims._interventions(run)
+    monkeypatch.setattr(coset_claims, "SAMPLE", 100)
+    sampled = coset_claims._interventions(run)
+    assert [check.met for check in sampled.checks] == [check.met for check in exact.checks]
+    is_exact = sampled.evidence.loss == exact.evidence.loss
+    assert is_exact["swap l and r"] and not is_exact["negate one side"]
+    assert "100 random pairs" in sampled.detail and "random" not in exact.detail
+
+
+def test_a_sample_of_training_pairs_changes_excluded_loss_alone():
+    run = mg.load("s5-mlp-chughtai")
+    sign = run.group.subspace("sign")
+    exact, sampled = (mg.progress(run, sign, most=2, pairs=pairs) for pairs in (None, 2000))
+    assert (exact.attrs["pairs"], sampled.attrs["pairs"]) == (5760, 2000)
+    pd.testing.assert_frame_equal(*(table.drop(columns="excluded_loss") for table in (exact, sampled)))
+    assert 0 < abs(sampled.excluded_loss[0] / exact.excluded_loss[0] - 1) < 0.01

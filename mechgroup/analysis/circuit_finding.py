@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 import torch
 from jaxtyping import Bool, Int
-from scipy import stats
+from scipy import special
 from torch import Tensor
 
 from mechgroup.analysis.clock_pizza import ByDistance, is_cyclic
@@ -218,7 +218,7 @@ class Circuitry:
         """Whether that share of right answers is more than always guessing the commonest image, or a baseline, gives."""
         answers = image[self._answers]
         chance = max(by_guessing(answers), baseline)
-        tail = stats.binom.sf(round(right * len(answers)) - 1, len(answers), chance)
+        tail = special.bdtrc(round(right * len(answers)) - 1, len(answers), chance)
         return bool(tail < _BY_CHANCE or (chance < right == 1 and self.split != "test"))
 
     def _identify(self, irrep: Irrep, effect: Effect) -> FoundCircuit:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
+from torch import Tensor
 from tqdm import tqdm
 
 from mechgroup.analysis.fourier import gini
-from mechgroup.analysis.logits import AnswerSums, loss_without
+from mechgroup.analysis.logits import AnswerSums, loss_without, sample_of_pairs
 from mechgroup.analysis.representations import key_irreps
 from mechgroup.analysis.roles import NotApplicable, roles, weight
 from mechgroup.groups import Subspace
@@ -39,17 +41,20 @@ def affordable_snapshots(run: Run) -> int:
     return max(int(6e8 / run.group.order**3), 6)
 
 
-def progress(run: Run, key: Subspace | None = None, most: int | None = None) -> pd.DataFrame:
+def progress(
+    run: Run, key: Subspace | None = None, most: int | None = None, pairs: int | None = None
+) -> pd.DataFrame:
     """The history at each snapshot, with restricted and excluded loss and the Gini coefficients.
 
     Args:
         run: A run with snapshots.
         key: The irreps that count as key at every step. By default, the final step's under Nanda's rule.
         most: Measure no more than this many snapshots, evenly spaced.
+        pairs: Measure excluded loss on a fixed random sample of no more training pairs than this. By default, on all.
 
     Returns:
         A row for each snapshot. `restricted_control` is the restricted loss of a lookup table with the same
-        training logits.
+        training logits. `.attrs["pairs"]` is the number of pairs behind excluded loss.
 
     Example:
         >>> table = mg.progress(mg.load("c113-transformer"))
@@ -59,16 +64,20 @@ def progress(run: Run, key: Subspace | None = None, most: int | None = None) -> 
     check_unedited(run.model, "progress")
     usual = key_irreps(run, "norm")
     key = usual if key is None else key
+    chosen = sample_of_pairs(run, pairs, among=run.task.train_mask)
     if key.irreps == usual.irreps and _history_has_measures(run, key):
-        return run.history.dropna(subset=MEASURES).reset_index(drop=True)
-    rows = [[step, *_measures(then, key)] for step, then in replay(run, most)]
-    measured = pd.DataFrame(rows, columns=["step", *MEASURES])
-    return run.history.drop(columns=MEASURES, errors="ignore").merge(measured, on="step", how="right")
+        table, chosen = run.history.dropna(subset=MEASURES).reset_index(drop=True), run.task.train_mask
+    else:
+        rows = [[step, *_measures(then, key, chosen)] for step, then in replay(run, most)]
+        measured = pd.DataFrame(rows, columns=["step", *MEASURES])
+        table = run.history.drop(columns=MEASURES, errors="ignore").merge(measured, on="step", how="right")
+    table.attrs["pairs"] = int(chosen.sum())
+    return table
 
 
-def _measures(run: Run, key: Subspace) -> list[float]:
+def _measures(run: Run, key: Subspace, chosen: Bool[Tensor, " pair"]) -> list[float]:
     parts, summary = roles(run), AnswerSums.of(run)
-    excluded = loss_without(run, summary.fitted(key, summary.by_answer), run.task.train_mask)
+    excluded = loss_without(run, summary.fitted(key, summary.by_answer), chosen)
     ginis = [gini(run.group.irreps.basis, weight(run, site)) for site in (parts.left, parts.readout)]
     return [summary.restricted_loss(key), summary.restricted_loss(key, True), excluded, *ginis]
 
@@ -77,7 +86,8 @@ def _history_has_measures(run: Run, key: Subspace) -> bool:
     """Stored measures are for the key irreps of the finished run. Its last row shows if they are this model's."""
     if not set(MEASURES) <= set(run.history) or run.history.step.max() != run.config.steps:
         return False
-    return bool(np.allclose(run.history[MEASURES].iloc[-1], _measures(run, key), rtol=0.02, atol=0))
+    now = _measures(run, key, run.task.train_mask)
+    return bool(np.allclose(run.history[MEASURES].iloc[-1], now, rtol=0.02, atol=0))
 
 
 def spectra_over_time(run: Run, site: str | None = None, most: int | None = 100) -> pd.DataFrame:

@@ -2,20 +2,27 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 
+import pandas as pd
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from mechgroup.analysis.readout import Coordinates, Readout, visit_logits
+from mechgroup.analysis.readout import Coordinates, Readout, map_logits
 from mechgroup.analysis.roles import Additive
 from mechgroup.analysis.tasks import require_product
 from mechgroup.groups import Subspace
 from mechgroup.groups.theory.pair_subspace import sum_by_element
 from mechgroup.run import Run
 from mechgroup.run.memory import once
-from mechgroup_hooks import Edit, NotFinite, cross_entropy, visit
+from mechgroup_hooks import Edit, NotFinite, cross_entropy, device_of, evaluating, visit
 from mechgroup_hooks.metrics import loss_and_margin
+from mechgroup_hooks.passes import PIECE_SIZE
+from mechgroup_hooks.scoring import score_piece
+
+# What a recipe looks at where a sample serves as well as the table. It is every pair up to order 128.
+SAMPLE = 2**14
 
 
 class Spread:
@@ -282,35 +289,51 @@ class LogitSummary(AnswerSums):
 
 def loss_without(run: Run, part: Float[Tensor, "answer output"], chosen: Bool[Tensor, " pair"]) -> float:
     """The loss on the chosen pairs, with a function of the answer taken from their logits."""
-    losses, single = [], part.float()
+    single = part.float()
 
-    def add(rows: Tensor, logits: Tensor) -> None:
+    def total(rows: Tensor, logits: Tensor) -> float:
         labels = run.task.labels[rows]
         removed = (part if logits.dtype == part.dtype else single).index_select(0, labels).to(logits.device)
         logits = logits.to(removed)
         logits[:, : len(part)].sub_(removed)
-        losses.append(loss_and_margin(logits, labels.to(logits.device))[0].sum().item())
+        return loss_and_margin(logits, labels.to(logits.device))[0].sum().item()
 
-    visit_logits(run, chosen, add)
-    return math.fsum(losses) / int(chosen.sum())
+    return math.fsum(map_logits(run, total, chosen)) / int(chosen.sum())
 
 
-def sample_of_pairs(run: Run, size: int) -> Bool[Tensor, " pair"]:
-    """A random sample, which is the same every time."""
-    return (
-        torch.randperm(len(run.task.inputs), generator=torch.Generator().manual_seed(0), device="cpu") < size
-    )
+def sample_of_pairs(
+    run: Run, size: int | None, among: Bool[Tensor, " pair"] | None = None
+) -> Bool[Tensor, " pair"]:
+    """A random sample, which is the same every time. Without a size it is all of them."""
+    if size is not None and (isinstance(size, bool) or not isinstance(size, Integral) or size < 1):
+        raise ValueError(f"pairs is a number of pairs, 1 or more, or None for all of them; not {size!r}.")
+    chosen = torch.ones_like(run.task.train_mask) if among is None else among.clone()
+    places = torch.randperm(int(chosen.sum()), generator=torch.Generator().manual_seed(0), device="cpu")
+    return chosen if size is None else chosen.masked_scatter(chosen, places < size)
+
+
+@torch.no_grad()
+def scores_on(run: Run, chosen: Bool[Tensor, " pair"], *edits: Edit) -> pd.DataFrame:
+    """Each pair's loss and accuracy, by the plain forward pass. For a few pairs, and edits that do not pool them."""
+    pieces = chosen.nonzero().flatten().split(max(PIECE_SIZE // run.group.order, 1))
+    with run.edited(*edits), evaluating(run.model):
+        scored = [
+            score_piece(run.model(run.task.inputs[rows].to(device_of(run.model))), run.task.labels[rows])
+            for rows in pieces
+        ]
+    loss, _, correct = map(torch.cat, zip(*scored))
+    if not loss.isfinite().all():
+        raise NotFinite(run.model)
+    return pd.DataFrame({"accuracy": correct.double().numpy(), "loss": loss.numpy()})
 
 
 def margins_of(run: Run, chosen: Bool[Tensor, " pair"]) -> Float[Tensor, " chosen"]:
     """The right answer's logit less the best wrong one's."""
-    margins = []
 
-    def add(rows: Tensor, logits: Tensor) -> None:
-        margins.append(loss_and_margin(logits, run.task.labels[rows].to(logits.device))[1])
+    def margins(rows: Tensor, logits: Tensor) -> Tensor:
+        return loss_and_margin(logits, run.task.labels[rows].to(logits.device))[1]
 
-    visit_logits(run, chosen, add)
-    return torch.cat(margins)
+    return torch.cat(map_logits(run, margins, chosen))
 
 
 def bi_equivariant_share(run: Run) -> float:
@@ -352,4 +375,4 @@ def variance_explained(run: Run, other: Run) -> float:
     variance = LogitSummary.of(run).spread.varying
     if not (variance and ideal.readout.any()):
         return 0.0
-    return 1 - LogitSummary.of(network.minus(ideal).as_run(run)).spread.varying / variance
+    return 1 - LogitSummary.of(network.minus(ideal).trimmed().as_run(run)).spread.varying / variance

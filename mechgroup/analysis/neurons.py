@@ -8,23 +8,13 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from mechgroup.analysis.coset_structure import cosets
-from mechgroup.analysis.logits import sample_of_pairs
-from mechgroup.analysis.readout import CACHED_LOGITS, Readout
+from mechgroup.analysis.logits import sample_of_pairs, scores_on
+from mechgroup.analysis.readout import Readout
 from mechgroup.analysis.representations import neuron_irreps
 from mechgroup.analysis.rho_structure import rho_sets
 from mechgroup.analysis.roles import NotApplicable, last_position, roles, weight
 from mechgroup.run import Run
-from mechgroup_hooks import (
-    Edit,
-    ablate,
-    check_unedited,
-    cross_entropy,
-    device_of,
-    evaluating,
-    find_site,
-    score,
-    visit,
-)
+from mechgroup_hooks import ablate, check_unedited, find_site, score
 from mechgroup_hooks.metrics import loss_and_margin
 from mechgroup_hooks.neuron_effects import without_each_neuron
 from mechgroup_hooks.selection import Selection
@@ -73,7 +63,7 @@ def _ablation_effects(run: Run) -> tuple[list[float], int]:
         return _by_running_again(run, site.name)
     readout = weight(run, parts.readout).T
     readout = readout.to(next(run.model.parameters()))
-    chosen = sample_of_pairs(run, _LOGITS // readout.numel())
+    chosen = sample_of_pairs(run, max(_LOGITS // readout.numel(), 1))
     if shortcut := Readout.of(run):
         return _from_neurons(shortcut, chosen), int(chosen.sum())
     neurons = Selection.of(site, last_position(run, site.name))
@@ -84,20 +74,19 @@ def _ablation_effects(run: Run) -> tuple[list[float], int]:
 
 def _from_neurons(readout: Readout, chosen: Bool[Tensor, " pair"]) -> list[float]:
     """Only the chosen pairs' logits are worked out."""
-    run, pieces = readout.run, []
-    visit(run.model, run.task, lambda rows, x: pieces.append(x[chosen[rows]]), readout.site)
-    rises = torch.zeros(len(readout.matrix), dtype=torch.float64, device="cpu")
-    size = max(CACHED_LOGITS // run.group.order, 1)
-    for neurons, labels in zip(torch.cat(pieces).split(size), run.task.labels[chosen].split(size)):
-        logits = readout.logits(neurons)
+
+    def rises(rows: Tensor, neurons: Tensor) -> Tensor:
+        logits, labels = readout.logits(neurons), readout.run.task.labels[rows]
         before = loss_and_margin(logits, labels)[0].sum()
+        totals = before.new_zeros(len(readout.matrix))
         for k in neurons.any(0).nonzero().flatten().tolist():
             without = torch.addr(logits, neurons[:, k], readout.matrix[k], alpha=-1)
-            rises[k] += loss_and_margin(without, labels)[0].sum() - before
-    return (rises / chosen.sum()).tolist()
+            totals[k] = loss_and_margin(without, labels)[0].sum() - before
+        return totals
+
+    return (torch.stack(readout.map_neurons(rises, chosen)).sum(0) / chosen.sum()).tolist()
 
 
-@torch.no_grad()
 def _by_running_again(run: Run, site: str) -> tuple[list[float], int]:
     count = len(neuron_irreps(run))
     per_pair = count * sum(weight.numel() for weight in run.model.parameters())
@@ -105,11 +94,6 @@ def _by_running_again(run: Run, site: str) -> tuple[list[float], int]:
     if chosen.all() or any(edit.pools_rows for edit in bound_edits(run.model)):
         losses = run.sweep(ablate, site, over="neuron").query("split == 'all'").loss
         return (losses - run.evaluate().loss["all"]).tolist(), len(chosen)
-    inputs, labels = run.task.inputs[chosen].to(device_of(run.model)), run.task.labels[chosen]
-
-    def loss(*edits: Edit) -> float:
-        with run.edited(*edits), evaluating(run.model):
-            return cross_entropy(run.model(inputs), labels).mean().item()
-
-    before = loss()
-    return [loss(ablate(site, neurons=neuron)) - before for neuron in range(count)], len(labels)
+    before = scores_on(run, chosen).loss.mean()
+    losses = [scores_on(run, chosen, ablate(site, neurons=neuron)).loss.mean() for neuron in range(count)]
+    return [loss - before for loss in losses], int(chosen.sum())

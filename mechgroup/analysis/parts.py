@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 import torch
-from scipy import stats
+from scipy import special
 
 from mechgroup.analysis.fourier import block_shares
 from mechgroup.analysis.representations import main_irrep, neuron_irreps
@@ -79,7 +79,7 @@ def _least_share(irrep: Irrep) -> float:
     rest = irrep.group.order - 1 - irrep.rank
     halfway = (1 + irrep.rank / irrep.group.order) / 2
     # Each side has `rank` coordinates in the irrep and `rest` outside it, so the share has a beta distribution.
-    return max(halfway, stats.beta.isf(_BY_CHANCE, irrep.rank, rest)) if rest else halfway
+    return max(halfway, special.betainccinv(irrep.rank, rest, _BY_CHANCE)) if rest else halfway
 
 
 @dataclass(frozen=True, eq=False)

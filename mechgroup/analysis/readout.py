@@ -4,9 +4,11 @@ Working out every logit takes order^3 x neurons multiply-adds. Sums and variance
 neurons for far less, and so do the logits without some neurons.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -15,12 +17,19 @@ from torch.nn.functional import embedding
 
 from mechgroup.analysis.roles import ROUNDINGS, roles, weight
 from mechgroup.routes.products import product
+from mechgroup.routes.shards import Submit, side_by_side
 from mechgroup.run import Run
 from mechgroup.run.readout import roles_are_certain
 from mechgroup_hooks import Edit, visit
 
 # Logits that stay in the processor's cache while several things are done with them.
-CACHED_LOGITS = 2**18
+CACHED_LOGITS = 2**19
+# The order from which a pass over the logits is long enough to share among threads.
+_ORDER_WORTH_THREADS = 100
+
+Result = TypeVar("Result")
+Rows = Int[Tensor, " batch"]
+Neurons = Float[Tensor, "batch neuron"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +62,32 @@ class Readout:
         visit(self.run.model, self.run.task, lambda rows, x: sums.append(x[training[rows]].sum(0)), self.site)
         return torch.stack(sums).sum(0) / training.sum()
 
+    @property
+    def is_worth_threads(self) -> bool:
+        return self.run.group.order >= _ORDER_WORTH_THREADS
+
+    def map_neurons(
+        self, work: Callable[[Rows, Neurons], Result], chosen: Bool[Tensor, " pair"]
+    ) -> list[Result]:
+        """`work(rows, neurons)` on the chosen pairs, so few at a time that their logits stay in the cache."""
+
+        size = max(CACHED_LOGITS // self.run.group.order, 1)
+        numbers = chosen.nonzero().flatten()
+        tiles, waiting = deque(numbers.split(size) if len(numbers) else ()), self.matrix.T[:0]
+
+        def hand_out(submit: Submit[Result]) -> None:
+            def add(rows: slice, x: Tensor) -> None:
+                nonlocal waiting
+                picked = x.as_subclass(Tensor).index_select(0, chosen[rows].nonzero().flatten())
+                waiting = torch.cat([waiting, picked])
+                while tiles and len(waiting) >= len(tiles[0]):
+                    neurons, waiting = waiting.tensor_split([len(tiles[0])])
+                    submit(partial(work, tiles.popleft(), neurons))
+
+            visit(self.run.model, self.run.task, add, self.site)
+
+        return side_by_side(hand_out, self.is_worth_threads)
+
     def ablations(self, parts: Sequence[list[int]], chosen: Bool[Tensor, " pair"]) -> list["Ablated"]:
         """On the chosen pairs, each set of neurons alone and removed. A removed neuron is held at its mean.
 
@@ -62,27 +97,30 @@ class Readout:
         at_means = mean @ self.matrix + self.bias
         members = [torch.tensor(part, dtype=torch.long, device="cpu") for part in parts]
         matrices = [self.matrix[part] for part in members]
-        guesses = torch.empty(len(parts), len(chosen), dtype=torch.int16, device="cpu")
-        right = torch.empty(len(parts), len(chosen), dtype=torch.bool, device="cpu")
 
-        def add(rows: slice, neurons: Tensor) -> None:
-            for some in tiles(rows, chosen, len(at_means)):
-                moved = neurons.index_select(0, some - rows.start).sub_(mean)
-                labels = self.run.task.labels[some, None]
-                whole = product(moved, self.matrix).add_(at_means)
-                rounding = ROUNDINGS * torch.finfo(whole.dtype).eps * whole.abs().max()
-                for k, (part, matrix) in enumerate(zip(members, matrices)):
-                    term = product(moved[:, part], matrix)
-                    margins = _margins(whole - term, labels)
-                    right[k, some] = margins > 0
-                    guesses[k, some] = _largest(term.add_(at_means))
-                    # Taking a term away leaves rounding errors, which are not to decide a tie.
-                    if (close := margins.abs() <= rounding).any():
-                        without = moved[close].index_fill_(1, part, 0) @ self.matrix + at_means
-                        right[k, some[close]] = _largest(without) == labels[close, 0]
+        def answers(rows: Rows, neurons: Neurons) -> tuple[Tensor, Tensor]:
+            moved, labels = neurons - mean, self.run.task.labels[rows]
+            whole = product(moved, self.matrix).add_(at_means)
+            rounding = ROUNDINGS * torch.finfo(whole.dtype).eps * max(whole.max(), -whole.min())
+            margins = _margins(whole.clone(), labels)
+            guesses, right = [], []
+            for part, matrix in zip(members, matrices):
+                term = product(moved.index_select(1, part), matrix)
+                # Without the term, a margin falls by at most its lead at the answer over its least entry.
+                kept = margins - (term.gather(1, labels[:, None])[:, 0] - term.amin(1))
+                if len(unsure := (kept <= rounding).nonzero().flatten()):
+                    rest = whole.index_select(0, unsure).sub_(term.index_select(0, unsure))
+                    kept[unsure] = _margins(rest, labels[unsure])
+                right.append(kept > 0)
+                # Taking a term away leaves rounding errors, which are not to decide a tie.
+                if (close := kept.abs() <= rounding).any():
+                    without = moved[close].index_fill_(1, part, 0) @ self.matrix + at_means
+                    right[-1][close] = _largest(without) == labels[close]
+                guesses.append(_largest(term.add_(at_means)))
+            return torch.stack(guesses), torch.stack(right)
 
-        visit(self.run.model, self.run.task, add, self.site)
-        return [Ablated(*each) for each in zip(guesses[:, chosen], right[:, chosen])]
+        guesses, right = (torch.cat(tiles, dim=1) for tiles in zip(*self.map_neurons(answers, chosen)))
+        return [Ablated(*each) for each in zip(guesses, right)]
 
 
 class Ablated(NamedTuple):
@@ -92,34 +130,31 @@ class Ablated(NamedTuple):
     right_without: Bool[Tensor, " row"]
 
 
-def _margins(logits: Float[Tensor, "batch order"], labels: Int[Tensor, "batch 1"]) -> Float[Tensor, " batch"]:
+def _margins(logits: Float[Tensor, "batch order"], labels: Int[Tensor, " batch"]) -> Float[Tensor, " batch"]:
     """The logits are overwritten."""
-    correct = logits.gather(1, labels)[:, 0]
-    return correct - logits.scatter_(1, labels, -torch.inf).amax(1)
+    correct = logits.gather(1, labels[:, None])[:, 0]
+    return correct - logits.scatter_(1, labels[:, None], -torch.inf).amax(1)
 
 
 def _largest(logits: Float[Tensor, "batch order"]) -> Int[Tensor, " batch"]:
     return torch.from_numpy(logits.numpy().argmax(1)).short()  # Ten times faster than torch's argmax.
 
 
-def tiles(rows: slice, chosen: Bool[Tensor, " pair"], outputs: int) -> Iterator[Int[Tensor, " batch"]]:
-    """The chosen pairs among these rows, so few at a time that their logits stay in the cache."""
-    if chosen[rows].any():
-        yield from (rows.start + chosen[rows].nonzero().flatten()).split(max(CACHED_LOGITS // outputs, 1))
+def map_logits(
+    run: Run, work: Callable[[Rows, Float[Tensor, "batch output"]], Result], chosen: Bool[Tensor, " pair"]
+) -> list[Result]:
+    """`work(rows, logits)` on the chosen pairs of any run. Where it can be, the others are skipped."""
+    if readout := Readout.of(run):
+        return readout.map_neurons(lambda rows, neurons: work(rows, readout.logits(neurons)), chosen)
+    results = []
 
+    def add(rows: slice, logits: Tensor) -> None:
+        if len(some := chosen[rows].nonzero().flatten()):
+            picked = logits.as_subclass(Tensor).index_select(0, some.to(logits.device))
+            results.append(work(rows.start + some, picked))
 
-def visit_logits(
-    run: Run, chosen: Bool[Tensor, " pair"], visitor: Callable[[Int[Tensor, " batch"], Tensor], None]
-) -> None:
-    """Call `visitor(rows, logits)` on the chosen pairs of any run. Where it can be, the others are skipped."""
-    readout = Readout.of(run)
-
-    def add(rows: slice, x: Tensor) -> None:
-        for some in tiles(rows, chosen, run.group.order):
-            values = x.as_subclass(Tensor).index_select(0, (some - rows.start).to(x.device))
-            visitor(some, readout.logits(values) if readout else values)
-
-    visit(run.model, run.task, add, readout.site if readout else None)
+    visit(run.model, run.task, add)
+    return results
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Ask a run's model for the parts that an analysis needs, and check what they promise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -156,12 +156,18 @@ class Additive:
         return [slice(start, min(start + step, order)) for start in range(0, order, step)]
 
     def minus(self, other: "Additive") -> "Additive":
-        """A network whose logits are the difference, of two with one activation. It has no neuron that is unread."""
+        """A network whose logits are the difference, of two with one activation."""
+        left, right = torch.cat([self.left, other.left], dim=1), torch.cat([self.right, other.right], dim=1)
         readout = torch.cat([self.readout, -other.readout], dim=1)
-        read = readout.any(0)
-        left = torch.cat([self.left, other.left], dim=1)[:, read]
-        right = torch.cat([self.right, other.right], dim=1)[:, read]
-        return Additive(left, right, readout[:, read], self.bias - other.bias, self.activation)
+        return Additive(left, right, readout, self.bias - other.bias, self.activation)
+
+    def trimmed(self) -> "Additive":
+        """The same logits, without the neurons that nothing reads. One stays if that is all of them."""
+        read = self.readout.any(0)
+        read[0] |= not read.any()
+        return replace(
+            self, left=self.left[:, read], right=self.right[:, read], readout=self.readout[:, read]
+        )
 
     def as_run(self, like: Run) -> Run:
         """An ordinary MLP with these weights, on the same task."""

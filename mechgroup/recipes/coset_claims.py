@@ -12,7 +12,9 @@ from mechgroup import analysis
 from mechgroup.analysis.circuit_finding import Circuitry
 from mechgroup.analysis.coset_structure import SCORE_LIMIT, Cosets
 from mechgroup.analysis.dynamics import first_step, replay
+from mechgroup.analysis.logits import SAMPLE
 from mechgroup.analysis.roles import Additive
+from mechgroup.analysis.stander_edits import intervention_edits
 from mechgroup.analysis.tasks import require_product
 from mechgroup.recipes import coset_figures, ideals
 from mechgroup.recipes.claims import Check, Claim, Finding, judged, low_loss, mean, percent, tally, untested
@@ -163,11 +165,30 @@ def stander(run: Run) -> Iterator[Finding]:
 
 
 def _interventions(run: Run) -> Finding:
-    table = analysis.interventions(run)
+    table = analysis.interventions(run, pairs=SAMPLE)
+    detail = "A model of C53, which has no cosets, can pass this too."
+    if "errors" in table.attrs:
+        detail += f" Measured on {SAMPLE:,} random pairs, and on all wherever a prediction was close."
+        for name, edits in intervention_edits(run).items():
+            if _is_close(run, table, name):
+                table.loc[name] = run.evaluate(*edits).loc["all"]
+    predictions = _predictions(run, table)
+    met = Check("met", mean([check.met for check in predictions]), ">=", 1, CLAIMS["S8"].unit)
+    return judged("S8", met, *predictions, detail=detail, evidence=table)
+
+
+def _is_close(run: Run, table: pd.DataFrame, name: str) -> bool:
+    """Whether some prediction would fare otherwise if this row were off by five standard errors."""
+    shift = 5 * pd.DataFrame(table.attrs["errors"]).mul(table.index == name, axis=0)
+    outcomes = {tuple(check.met for check in _predictions(run, table + side * shift)) for side in (-1, 0, 1)}
+    return len(outcomes) > 1
+
+
+def _predictions(run: Run, table: pd.DataFrame) -> list[Check]:
     accuracy, loss = table.accuracy, table.loss
     commuting = (run.group.table == run.group.table.T).double().mean().item()
     from_commuting = abs(accuracy["swap l and r"] - commuting)
-    predictions = [
+    return [
         Check("accuracy with both sides negated", accuracy["negate both"], ">=", SOLVED, "share"),
         Check("accuracy with abs", accuracy["abs for ReLU"], ">=", SOLVED, "share"),
         Check("accuracy with one side negated", accuracy["negate one side"], "<", 0.1, "share"),
@@ -175,9 +196,6 @@ def _interventions(run: Run) -> Finding:
         Check("loss under more noise", loss["noise (0, 1)"], ">", loss["noise (0, 0.1)"], "nats"),
         Check("loss under positive noise", loss["noise (1, 1)"], ">", loss["noise (-1, 1)"], "nats"),
     ]
-    met = Check("met", mean([check.met for check in predictions]), ">=", 1, CLAIMS["S8"].unit)
-    detail = "A model of C53, which has no cosets, can pass this too."
-    return judged("S8", met, *predictions, detail=detail, evidence=table)
 
 
 def _decodes(found: Cosets) -> Finding:

@@ -26,9 +26,7 @@ def of_run(run: Run, evidence: Evidence) -> Iterator[Drawn]:
             unit="",
         )
     if "S8" in evidence:
-        accuracies = bars(
-            evidence["S8"][["accuracy"]], "Accuracy under interventions", "accuracy on all pairs"
-        )
+        accuracies = bars(evidence["S8"][["accuracy"]], "Accuracy under interventions", "accuracy")
         yield Drawn(
             accuracies.update_layout(height=420),
             "Negating both sides and abs should change nothing, while negating one side should ruin the network.",

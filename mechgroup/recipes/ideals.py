@@ -5,13 +5,14 @@ import torch
 from mechgroup.analysis.circuit_finding import Circuitry
 from mechgroup.analysis.logits import AnswerSums, variance_explained
 from mechgroup.analysis.parts import scores_with_only
+from mechgroup.analysis.roles import Additive
 from mechgroup.groups import Subspace
 from mechgroup.recipes.definition import Ideal
 from mechgroup.run import Run
 
 
 def of_network(run: Run, ideal: Run, accuracy_bound: float) -> Ideal:
-    scores = ideal.evaluate().loc["all"]
+    scores = Additive.of(ideal).trimmed().as_run(ideal).evaluate().loc["all"]
     return Ideal(variance_explained(run, ideal), scores.loss, scores.accuracy, accuracy_bound)
 
 

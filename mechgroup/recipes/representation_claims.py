@@ -9,6 +9,7 @@ from typing import Any
 from mechgroup import analysis
 from mechgroup.analysis.circuit_finding import Circuitry
 from mechgroup.analysis.dynamics import affordable_snapshots, first_step
+from mechgroup.analysis.logits import SAMPLE
 from mechgroup.analysis.parts import embeddings
 from mechgroup.analysis.representations import PURE, by_similarity, irrep_names
 from mechgroup.analysis.rho_circuits import smallest_orbits
@@ -255,7 +256,7 @@ def _hidden_layer(run: Run, summary: analysis.LogitSummary) -> Finding:
 
 
 def _restricted_falls_first(run: Run, key: Subspace) -> Finding:
-    table = analysis.progress(run, key, most=min(affordable_snapshots(run), 64))
+    table = analysis.progress(run, key, most=min(affordable_snapshots(run), 64), pairs=SAMPLE)
     if "test_loss" not in table or table.test_loss.isna().all():
         return untested("C8", "It needs test pairs.")
     restricted, control, test = (

@@ -40,10 +40,14 @@ def of_run(run: Run, evidence: Evidence) -> Iterator[Drawn]:
         )
     if "C8" in evidence:
         curves = plots.curves(evidence["C8"], analysis.phases(run))
+        count = evidence["C8"].attrs["pairs"]
+        sampled = f" Excluded loss is on {count:,} random training pairs." * bool(
+            count < run.task.train_mask.sum()
+        )
         yield Drawn(
             mark(curves, "a tenth of guessing's", y=low_loss(run)),
             "The claim is that restricted loss crosses the line to the left of test loss. Its control shows how much "
-            "of that fall memorising alone would give.",
+            f"of that fall memorising alone would give.{sampled}",
             ["C8"],
         )
 

@@ -25,15 +25,21 @@ class Loss(NamedTuple):
         return (self.per_example(logits, labels).to(logits)[:, None] / divisor).sum()
 
 
-def _cross_entropy_gradient(logits: Logits, labels: Labels, divisor: Divisor) -> Logits:
-    """The correct class gets minus the sum of the others.
+def cross_entropy_slopes(logits: Logits, labels: Labels, negligible: float = 0) -> Logits:
+    """Each example's gradient, without probabilities up to `negligible`. The correct class gets minus the others' sum.
 
     Its own probability less 1 would round to zero in float32, long before training is over.
     """
     correct = labels[:, None]
     gradient = logits.softmax(1).scatter_(1, correct, 0)
-    torch.threshold_(gradient, 1e-25, 0)  # Far below Adam's epsilon, and denormals are slow.
-    return gradient.scatter_(1, correct, -gradient.sum(1, keepdim=True)).div_(divisor)
+    if negligible:
+        torch.threshold_(gradient, negligible, 0)
+    return gradient.scatter_(1, correct, -gradient.sum(1, keepdim=True))
+
+
+def _cross_entropy_gradient(logits: Logits, labels: Labels, divisor: Divisor) -> Logits:
+    # Far below Adam's epsilon, and denormals are slow.
+    return cross_entropy_slopes(logits, labels, negligible=1e-25).div_(divisor)
 
 
 def _float32_cross_entropy(logits: Logits, labels: Labels) -> Float[Tensor, " example"]:

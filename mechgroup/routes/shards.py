@@ -1,18 +1,66 @@
-"""Give each core its own examples for a whole step.
+"""Give each core its own examples, for a whole step of training or a whole piece of an analysis.
 
-Left to itself, torch splits every operation anew, so most of a step's data crosses between cores several
+Left to itself, torch splits every operation anew, so most of the data crosses between cores several
 times. That can make two cores slower than one.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Submit = Callable[[Callable[[], Result]], None]
+
+# Beyond this, threads mostly wait for the interpreter's lock.
+_MOST_THREADS = 4
+
+
+@contextmanager
+def _pool(size: int, each: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that use `each` cores apiece, as the calling one does meanwhile."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(each)
+    try:
+        with ThreadPoolExecutor(size, initializer=torch.set_num_threads, initargs=(each,)) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(before)
+
+
+def side_by_side(hand_out: Callable[[Submit[Result]], object], worthwhile: bool = True) -> list[Result]:
+    """The results, in order, of the jobs that `hand_out` gives to its argument.
+
+    Jobs only read what they share, and never call a model, whose hooks have state.
+    """
+    cores, results = torch.get_num_threads(), []
+    threads = min(cores, _MOST_THREADS) if worthwhile else 1
+    if threads == 1:
+        hand_out(lambda job: results.append(job()))
+        return results
+    waiting: deque[Future[Result]] = deque()
+
+    def submit(job: Callable[[], Result]) -> None:
+        waiting.append(pool.submit(job))
+        if len(waiting) > 2 * threads:  # Each holds its piece of the table.
+            results.append(waiting.popleft().result())
+
+    with _pool(threads, cores // threads) as pool:
+        hand_out(submit)
+        return results + [future.result() for future in waiting]
+
+
+def map_side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def hand_out(submit: Submit[Result]) -> None:
+        for item in items:
+            submit(partial(function, item))
+
+    return side_by_side(hand_out, worthwhile=len(items) > 2 * _MOST_THREADS)
 
 
 class Shards:
@@ -31,16 +79,11 @@ class Shards:
         if self.count == 1:
             yield
             return
-        each = self.threads // self.count
-        torch.set_num_threads(each)
         try:
-            with ThreadPoolExecutor(
-                self.count - 1, initializer=torch.set_num_threads, initargs=(each,)
-            ) as self._pool:
+            with _pool(self.count - 1, self.threads // self.count) as self._pool:
                 yield
         finally:
             self._pool = None
-            torch.set_num_threads(self.threads)
 
     def map(self, function: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
         first, *rest = (items[k :: self.count] for k in range(min(self.count, len(items))))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads scipy.stats, which takes a second, only when that is used.
 
 
 class Interval(NamedTuple):
@@ -27,7 +27,7 @@ def sign_test(passed: int, total: int) -> float:
         >>> round(mg.study.sign_test(10, 11), 4)
         0.0059
     """
-    return float(stats.binomtest(passed, total, alternative="greater").pvalue)
+    return float(scipy.stats.binomtest(passed, total, alternative="greater").pvalue)
 
 
 def fisher_test(passed: int, total: int, control_passed: int, control_total: int) -> float:
@@ -47,7 +47,7 @@ def fisher_test(passed: int, total: int, control_passed: int, control_total: int
         0.00023
     """
     counts = [[passed, total - passed], [control_passed, control_total - control_passed]]
-    return float(stats.fisher_exact(counts, alternative="greater").pvalue)
+    return float(scipy.stats.fisher_exact(counts, alternative="greater").pvalue)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -90,7 +90,7 @@ def t_interval(values: Sequence[float], level: float = 0.95) -> Interval:
 
 def t_half_width(deviation: Any, count: Any, level: float = 0.95) -> Any:
     """From samples' standard deviations and sizes: numbers, or arrays of them."""
-    return stats.t.ppf((1 + level) / 2, count - 1) * deviation / count**0.5
+    return scipy.special.stdtrit(count - 1, (1 + level) / 2) * deviation / count**0.5
 
 
 def bootstrap_interval(values: Sequence[float], level: float = 0.95, seed: int = 0) -> Interval:
@@ -110,7 +110,7 @@ def bootstrap_interval(values: Sequence[float], level: float = 0.95, seed: int =
     """
     if len(set(values)) < 2:
         return t_interval(values, level)
-    low, high = stats.bootstrap(
+    low, high = scipy.stats.bootstrap(
         (values,), np.mean, n_resamples=2000, batch=500, confidence_level=level, method="percentile",
         random_state=np.random.default_rng(seed),
     ).confidence_interval  # fmt: skip
@@ -136,7 +136,7 @@ def power(seeds: int, effect: float = 0.95, alpha: float = 0.01) -> float:
         raise ValueError(
             f"Give seeds >= 1, and effect and alpha between 0 and 1; got {seeds}, {effect} and {alpha}."
         )
-    return float(stats.binom.sf(stats.binom.isf(alpha, seeds, 0.5), seeds, effect))
+    return float(scipy.stats.binom.sf(scipy.stats.binom.isf(alpha, seeds, 0.5), seeds, effect))
 
 
 def seeds_needed(effect: float = 0.95, alpha: float = 0.01, wanted_power: float = 0.8) -> int:

@@ -16,6 +16,7 @@ any assignment and any F. The w are sorted by the first term into a few bands, a
 from dataclasses import dataclass
 
 import torch
+from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import embedding
@@ -26,6 +27,7 @@ from mechgroup.analysis.verifiers import rivals
 from mechgroup.analysis.verifiers.distinct import Distinct
 from mechgroup.analysis.verifiers.proof import Bounds, centred, others, row_ranges
 from mechgroup.groups import Group, Irrep
+from mechgroup.routes.shards import map_side_by_side
 
 BANDS = 16
 # Computing rivals stops at this share of brute force's multiply-adds.
@@ -41,7 +43,7 @@ class _IrrepTerm:
     """One irrep's neurons. C is their activations times `coefficients` plus `offset`, and `fit` is F."""
 
     irrep: Irrep
-    neurons: Int[Tensor, " count"]
+    neurons: slice
     coefficients: Float[Tensor, "count entry"]
     offset: Float[Tensor, " entry"]
     fit: Float[Tensor, "dim dim"]
@@ -51,14 +53,19 @@ class _IrrepTerm:
         """<F, 1 - rho(w)> for each w."""
         return self.fit.trace() - self.irrep.matrices.flatten(1) @ self.fit.flatten()
 
-    def error_parts(self, hidden: Float[Tensor, "x y neuron"], x: slice) -> Float[Tensor, "x y 3"]:
+    def error_parts(self, hidden: Float[Tensor, "pair neuron"], x: slice) -> Float[Tensor, "3 pair"]:
         """With E = t rho(xy) + E' and E' orthogonal to rho(xy): max(t, 0), max(-t, 0) and the norm of E'."""
         rho, dim = self.irrep.matrices, self.irrep.dim
-        fitted = torch.einsum("xij,yjk->xyik", rho[x] @ self.fit, rho).flatten(2)
-        error = (hidden[..., self.neurons] @ self.coefficients).add_(self.offset).sub_(fitted)
-        along = torch.linalg.vecdot(error, embedding(self.irrep.group.table[x], rho.flatten(1))) / dim
-        across = (error.square_().sum(2) * (1 + _ROUNDING) - dim * along.square()).clamp(min=0).sqrt()
-        return torch.stack([along.clamp(min=0), -along.clamp(max=0), across], dim=2)
+        # Pairs go last, since sums along a short last axis are slow.
+        entries = rearrange(rho, "z i j -> (i j) z").contiguous()
+        left = rearrange(rho[x] @ self.fit, "x i j -> i 1 x j")
+        fitted = (left @ rearrange(entries, "(j k) y -> k j y", j=dim)).view(dim**2, -1)
+        error = torch.addmm(fitted, self.coefficients.T, hidden[:, self.neurons].T, beta=-1)
+        error += self.offset[:, None]
+        products = self.irrep.group.table[x].flatten().expand(dim**2, -1)
+        along = entries.gather(1, products).mul_(error).sum(0) / dim
+        across = (error.square_().sum(0) * (1 + _ROUNDING) - dim * along.square()).clamp(min=0).sqrt()
+        return torch.stack([along.clamp(min=0), -along.clamp(max=0), across])
 
     @property
     def error_weights(self) -> Float[Tensor, "3 order"]:
@@ -69,7 +76,7 @@ class _IrrepTerm:
 
 
 class _Structure:
-    """The bound for each pair and each band of wrong answers."""
+    """The bound for each pair and each band of wrong answers. The neurons come in the order of their irreps."""
 
     def __init__(
         self, group: Group, network: Distinct, assignment: Int[Tensor, " neuron"], characters_only: bool
@@ -85,14 +92,16 @@ class _Structure:
         # Each irrep in use takes its part from the readout, and from what all pairs' logits have in common.
         self._rest = network.readout.clone()
         self._constant = network.readout @ self._mean + network.by_x.mean(0) + network.by_y.mean(0)
+        ends = assignment.bincount().cumsum(0).tolist()
         self._terms = [
-            self._take_term(group.irreps[k], (assignment == k).nonzero().flatten(), characters_only)
-            for k in assignment[assignment > 0].unique().tolist()
+            self._take_term(irrep, slice(start, stop), characters_only)
+            for irrep, start, stop in zip(group.irreps[1:], ends, ends[1:])
+            if start < stop
         ]
         self._make_bands()
         self._bound_the_rest()
 
-    def _take_term(self, irrep: Irrep, members: Int[Tensor, " count"], characters_only: bool) -> _IrrepTerm:
+    def _take_term(self, irrep: Irrep, members: slice, characters_only: bool) -> _IrrepTerm:
         rho, (x, y) = irrep.matrices, self._sampled
         coefficients = fourier_matrices(irrep, self._network.readout[:, members]).mT.flatten(1)
         offset = fourier_matrices(irrep, self._constant[:, None]).mT.flatten()
@@ -139,7 +148,7 @@ class _Structure:
 
     @property
     def _cost_of_terms(self) -> int:
-        return sum((len(term.neurons) + term.irrep.dim + 3) * term.irrep.dim**2 for term in self._terms)
+        return sum((len(term.coefficients) + term.irrep.dim + 3) * term.irrep.dim**2 for term in self._terms)
 
     def lower_bounds(self, x: slice) -> Float[Tensor, "pair band"]:
         """On the margins of the pairs with these x."""
@@ -148,10 +157,9 @@ class _Structure:
         slack = torch.linalg.vecdot(hidden, embedding(z, self._rest)) - self._network.error
         slack -= self._rest_norm * (hidden * self._balance).norm(dim=2)
         slack -= self._behind_x[x].gather(1, z) + self._behind_y.gather(1, z.T).T
-        errors = torch.cat(
-            [slack.new_zeros(*z.shape, 0), *(term.error_parts(hidden, x) for term in self._terms)], dim=2
-        )
-        return (errors @ self._band_weights).add_(self._band_gaps).add_(slack[..., None]).flatten(0, 1)
+        parts = [term.error_parts(hidden.flatten(0, 1), x) for term in self._terms]
+        errors = torch.cat([slack.new_zeros(0, z.numel()), *parts])
+        return (errors.T @ self._band_weights).add_(self._band_gaps).add_(slack.reshape(-1, 1))
 
 
 def coordinate_bounds(
@@ -166,6 +174,8 @@ def coordinate_bounds(
     budget = BUDGET * network.left.shape[1] * order**3
     main = group.irreps.energy(distinct.readout).argmax(0)
     chosen = main if assignment is None else assignment[distinct.neurons]
+    chosen, by_irrep = chosen.sort(stable=True)
+    distinct = distinct.reordered(by_irrep)
     structure = _Structure(group, distinct, chosen, characters_only)
     spent = distinct.multiply_adds + structure.setup_cost
 
@@ -180,7 +190,7 @@ def coordinate_bounds(
         if for_rivals and whole < to_come + for_rivals and spent + whole <= budget:
             return rivals.every_logit(group, distinct, spent)
 
-    pieces += map(structure.lower_bounds, row_ranges(order, len(distinct.neurons), first))
+    pieces += map_side_by_side(structure.lower_bounds, row_ranges(order, len(distinct.neurons), first))
     spent += to_come
     lower = torch.cat(pieces)
     log_odds = structure.band_mass - lower

@@ -6,7 +6,7 @@ neurons whose p are multiples of each other, of either sign, are one neuron.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float, Int
@@ -81,6 +81,10 @@ class Distinct:
         left, right = weights[:, kept].split(order)
         cost = len(live) * (2 * order**2 + (2 * order + len(live)) * _DIRECTIONS + 8 * order)
         return cls(left, right, readout, torch.abs, by_x + network.bias, by_y, live[kept], error.item(), cost)
+
+    def reordered(self, places: Int[Tensor, " neuron"]) -> "Distinct":
+        left, right, readout = (weight[:, places] for weight in (self.left, self.right, self.readout))
+        return replace(self, left=left, right=right, readout=readout, neurons=self.neurons[places])
 
     def hidden(self, x: Tensor | slice, y: Tensor | slice) -> Float[Tensor, "... neuron"]:
         """For pairs (x, y), or with slices for every x with every y."""

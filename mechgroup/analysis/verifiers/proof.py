@@ -90,5 +90,5 @@ def others(order: int, element: int) -> Bool[Tensor, " order"]:
 
 def row_ranges(order: int, width: int, start: int = 0) -> list[slice]:
     """Ranges of x, short enough that `width` numbers for each of their pairs stay in the processor's cache."""
-    step = max(2**17 // (order * max(width, 32)), 1)
+    step = max(2**19 // (order * max(width, 32)), 1)
     return [slice(low, min(low + step, order)) for low in range(start, order, step)]

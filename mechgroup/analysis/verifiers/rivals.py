@@ -19,7 +19,8 @@ def prices(
     network: Distinct, failed: Bool[Tensor, "pair band"], bands: list[Int[Tensor, " _size"]]
 ) -> Int[Tensor, " pair"]:
     """The multiply-adds that each pair's rivals take, with its hidden layer again and its right answer's logit."""
-    rivals = (failed * torch.tensor([len(band) for band in bands], device="cpu")).sum(1)
+    sizes = torch.tensor([len(band) for band in bands], dtype=torch.float32, device="cpu")
+    rivals = (failed.float() @ sizes).long()
     return (rivals + 2) * (len(network.neurons) + 2) * (rivals > 0)
 
 
