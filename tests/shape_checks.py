@@ -13,8 +13,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, update_wrapper
 from importlib.machinery import PathFinder, SourceFileLoader
-from types import FunctionType, UnionType
-from typing import Any, Union, get_args, get_origin
+from types import FunctionType
+from typing import Any, TypeAliasType, Union, get_args, get_origin
 
 from jaxtyping import AbstractArray, jaxtyped
 from numpy import ndarray
@@ -98,13 +98,19 @@ def _is_shape(hint):
     return isinstance(hint, type) and issubclass(hint, AbstractArray)
 
 
+def _unaliased(hint):
+    return hint.__value__ if isinstance(hint, TypeAliasType) else hint
+
+
 def _has_shape(hint):
+    hint = _unaliased(hint)
     return _is_shape(hint) or (get_origin(hint) is not Callable and any(map(_has_shape, get_args(hint))))
 
 
 def _fits(value, hint):
+    hint = _unaliased(hint)
     origin, parts = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
+    if origin is Union:
         return any(_fits(value, part) for part in parts if _has_shape(part) or part in (Tensor, ndarray, Any))
     if isinstance(value, Tensor | ndarray):
         return not _is_shape(hint) or isinstance(value, hint)

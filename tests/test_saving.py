@@ -81,6 +81,7 @@ def test_a_run_without_a_history_saves_and_invents_nothing(custom, known_split, 
     assert torch.equal(loaded.train(steps=2).task.train_mask, run.task.train_mask)
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_snapshots_outlive_pickling_forking_and_the_temporary_folder(tmp_path):
     run, expected = mg.train(**TINY), mg.train(**TINY)
     if (child := os.fork()) == 0:

@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -54,7 +55,15 @@ def test_the_gradient_is_still_right_when_the_loss_is_1e_8(name, scale):
     run = mg.load(name)
     for key, weight in run.model.named_parameters():
         weight.data *= scale if "W_U" in key else 1
-    assert assert_gradients_match_autograd([run], 2e-2) < 3e-8
+    # A few pairs make most of this gradient, so one ReLU that rounds to its other side would move it by percents.
+    site = run.model.roles.neurons.replace("hook_post", "hook_pre")
+    before = run.model.run_with_cache(run.task.inputs, names_filter=site)[1][site]
+    sizes = (before[:, -1] if before.ndim == 3 else before).abs()
+    is_clear = (sizes >= 1e-6 * sizes.amax(0)).all(1)
+    assert is_clear.float().mean() > 0.5
+    task = mg.Task(run.group, run.task.labels, run.task.train_mask & is_clear)
+    clear = SimpleNamespace(config=run.config, model=run.model, task=task)
+    assert assert_gradients_match_autograd([clear], 1e-3) < 3e-8
 
 
 def test_shards_add_up_to_the_same_gradient(monkeypatch):

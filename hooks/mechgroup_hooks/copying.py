@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 
 from mechgroup_hooks.passes import evaluating
-from mechgroup_hooks.protocols import HasHookPoints, Inputs, Model
+from mechgroup_hooks.protocols import HasHookPoints, Inputs
 from mechgroup_hooks.session import has_hooks, session_of
 from mechgroup_hooks.torch_hooks import forward_hooks, remove_output_hooks
 from mechgroup_hooks.tracing import Uses, tensors_in
@@ -19,7 +19,7 @@ from mechgroup_hooks.tracing import Uses, tensors_in
 _KEEP_HOOKS = "keep permanent hooks"
 
 
-def copy_model(model: Model, memo: dict[Any, Any]) -> Model:
+def copy_model[Model: nn.Module](model: Model, memo: dict[Any, Any]) -> Model:
     """A deep copy, less the edits of `with` blocks and the hooks on its hook points."""
     session = session_of(model)
     temporary = session.temporary if session else []
@@ -40,7 +40,7 @@ def copy_model(model: Model, memo: dict[Any, Any]) -> Model:
     return twin
 
 
-def copy_with_hooks(module: Model) -> Model:
+def copy_with_hooks[Model: nn.Module](module: Model) -> Model:
     """A deep copy of any module. Its hooks are a part of what it computes, and stay."""
     if in_a_block(module):
         raise _under_edits("A copy")
@@ -75,7 +75,7 @@ def _drop_hooks(model: nn.Module, keep_permanent: bool) -> None:
         model.context_level = 0
 
 
-def unedited_twin(model: Model, share_weights: bool = True) -> Model:
+def unedited_twin[Model: nn.Module](model: Model, share_weights: bool = True) -> Model:
     """What the model does outside any `edited` or `hooks` block."""
     memo: dict[Any, Any] = {_KEEP_HOOKS: True}
     if share_weights:
@@ -83,7 +83,7 @@ def unedited_twin(model: Model, share_weights: bool = True) -> Model:
     return copy_model(model, memo)
 
 
-def faithful_copy(model: Model, sample_inputs: Inputs, purpose: str) -> Model:
+def faithful_copy[Model: nn.Module](model: Model, sample_inputs: Inputs, purpose: str) -> Model:
     """A deep copy that computes what the model does now, or a refusal that says why there is none."""
     if in_a_block(model):
         raise _under_edits(purpose)

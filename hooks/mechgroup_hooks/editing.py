@@ -9,13 +9,13 @@ from mechgroup_hooks.binding import Binder
 from mechgroup_hooks.bound import BoundEdit
 from mechgroup_hooks.edits import Edit
 from mechgroup_hooks.passes import current_weights
-from mechgroup_hooks.protocols import Model, Task
+from mechgroup_hooks.protocols import Task
 from mechgroup_hooks.session import Session, installed, session_of
 from mechgroup_hooks.sites import hook_points
 
 
 @contextmanager
-def edited(model: Model, *edits: Edit, task: Task | None = None) -> Iterator[Model]:
+def edited[Model: nn.Module](model: Model, *edits: Edit, task: Task | None = None) -> Iterator[Model]:
     """Apply edits to any HookedRootModule until the block ends. Blocks nest.
 
     Args:

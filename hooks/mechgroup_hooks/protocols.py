@@ -5,7 +5,7 @@ are optional: a model that meets one can do more.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
@@ -13,10 +13,9 @@ from torch import Tensor, nn
 if TYPE_CHECKING:
     from mechgroup_hooks.sites import FoldedWeight, Site
 
-Model = TypeVar("Model", bound=nn.Module)
-Rows: TypeAlias = Bool[Tensor, " row"]
-Inputs: TypeAlias = Int[Tensor, "batch word"]
-Forward: TypeAlias = Callable[[Inputs], Float[Tensor, "batch output"]]
+type Rows = Bool[Tensor, " row"]
+type Inputs = Int[Tensor, "batch word"]
+type Forward = Callable[[Inputs], Float[Tensor, "batch output"]]
 
 
 class Irreps(Protocol):
@@ -200,7 +199,7 @@ class Route(Protocol):
         """A pass through every activation."""
 
 
-Tabulate: TypeAlias = Callable[[Callable[[Inputs], Any]], Any]
+type Tabulate = Callable[[Callable[[Inputs], Any]], Any]
 
 
 @runtime_checkable

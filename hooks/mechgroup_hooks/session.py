@@ -209,7 +209,7 @@ def reached_twice(name: str) -> ValueError:
 def _tensor_if_any(inputs: Any) -> Tensor | None:
     try:
         return as_tensor(inputs)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         return None
 
 

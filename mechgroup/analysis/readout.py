@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -27,7 +27,6 @@ CACHED_LOGITS = 2**19
 # The order from which a pass over the logits is long enough to share among threads.
 _ORDER_WORTH_THREADS = 100
 
-Result = TypeVar("Result")
 Rows = Int[Tensor, " batch"]
 Neurons = Float[Tensor, "batch neuron"]
 
@@ -66,7 +65,7 @@ class Readout:
     def is_worth_threads(self) -> bool:
         return self.run.group.order >= _ORDER_WORTH_THREADS
 
-    def map_neurons(
+    def map_neurons[Result](
         self, work: Callable[[Rows, Neurons], Result], chosen: Bool[Tensor, " pair"]
     ) -> list[Result]:
         """`work(rows, neurons)` on the chosen pairs, so few at a time that their logits stay in the cache."""
@@ -140,7 +139,7 @@ def _largest(logits: Float[Tensor, "batch order"]) -> Int[Tensor, " batch"]:
     return torch.from_numpy(logits.numpy().argmax(1)).short()  # Ten times faster than torch's argmax.
 
 
-def map_logits(
+def map_logits[Result](
     run: Run, work: Callable[[Rows, Float[Tensor, "batch output"]], Result], chosen: Bool[Tensor, " pair"]
 ) -> list[Result]:
     """`work(rows, logits)` on the chosen pairs of any run. Where it can be, the others are skipped."""

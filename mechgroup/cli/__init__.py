@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` stays quick."""
+"""The command line. Its heavy imports are lazy, so that `--help` stays quick."""
 
 import logging
 import sys

@@ -5,12 +5,11 @@ import tomllib
 
 from mechgroup.cli.options import AsJson
 from mechgroup.cli.printing import show
+lazy import mechgroup_checkpoints
 
 
 def list_bundled(as_json: AsJson = False) -> None:
     """Print the bundled runs and studies."""
-    import mechgroup_checkpoints
-
     runs = {}
     for name, folder in mechgroup_checkpoints.runs().items():
         record = json.loads((folder / "run.json").read_bytes())

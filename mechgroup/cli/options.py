@@ -52,6 +52,6 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
             raise ValueError(f"--set takes a setting as KEY=VALUE, such as lr=0.01, not {pair!r}.")
         try:
             options[key] = tomllib.loads(f"value = {value}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
+        except tomllib.TOMLDecodeError, RecursionError:
             options[key] = value
     return options

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -28,10 +28,12 @@ from mechgroup.cli.options import (
     parse_settings,
 )
 from mechgroup.cli.printing import records, show, wrapped
-
-if TYPE_CHECKING:
-    from mechgroup.groups import Group
-    from mechgroup.run import Run
+lazy from mechgroup import DidNotGeneralise, groups, report, training
+lazy from mechgroup.groups import Group
+lazy from mechgroup.groups.readers.compound_names import is_name
+lazy from mechgroup.run import Run
+lazy from mechgroup.run.folder import RECORD
+lazy from mechgroup.run.loading import find_run, load
 
 _LONGEST_FOLDER_NAME = 100
 
@@ -60,11 +62,6 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Train if needed, say what the network does, test every paper's claims, and write a report."""
-    from mechgroup import report
-    from mechgroup.groups.readers.compound_names import is_name
-    from mechgroup.run.folder import RECORD
-    from mechgroup.run.loading import find_run, load
-
     reading = given(format=format, convention=convention, left_first=left_first, field=field, labels=labels)
     options = reading | given(model=model, preset=preset, seed=seed, steps=steps) | parse_settings(settings)
     found = find_run(subject)
@@ -139,9 +136,7 @@ def train(
     show(as_json, data, run, data["outcome"], f"Saved in {out}")
 
 
-def _train(group: "Group", out: Path, device: str | None, options: dict[str, Any]) -> "Run":
-    from mechgroup import DidNotGeneralise, groups, training
-
+def _train(group: Group, out: Path, device: str | None, options: dict[str, Any]) -> Run:
     settings = {key: value for key, value in options.items() if key not in groups.OPTIONS}
     with warnings.catch_warnings(action="ignore", category=DidNotGeneralise):  # The outcome is printed.
         return training.train(group, out=out, device=device, **settings)

@@ -1,7 +1,10 @@
 """`mechgroup study`."""
 
+import inspect
 import os
+import runpy
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +12,8 @@ import typer
 
 from mechgroup.cli.options import AsJson, Device
 from mechgroup.cli.printing import records, show
+lazy from mechgroup import report
+lazy from mechgroup.study import run, size
 
 
 def study(
@@ -31,9 +36,6 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Train a plan's groups, settings and seeds, test its hypotheses, and write a report."""
-    from mechgroup import report
-    from mechgroup.study import run, size
-
     metrics = _read_functions(functions) if functions else {}
     if dry_run:
         counted = size(plan, metrics)
@@ -66,10 +68,6 @@ def study(
 
 def _read_functions(path: Path) -> dict[str, Any]:
     """Run a Python file, and take the functions that it defines, less those whose names start with _."""
-    import inspect
-    import runpy
-    import traceback
-
     if not path.is_file() or path.suffix != ".py":
         raise ValueError(f"--functions takes a Python file, such as metrics.py, and {path} is not one.")
     script = str(path.resolve())
@@ -77,9 +75,8 @@ def _read_functions(path: Path) -> dict[str, Any]:
     try:
         defined = runpy.run_path(script, run_name="functions")
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script
-        ]
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == script]
         where = f" at line {lines[-1]}" if lines else ""
         raise ValueError(f"--functions {path} failed{where}. {type(error).__name__}: {error}") from None
     return {

@@ -60,7 +60,7 @@ def _holding_on_control(recipe: Recipe) -> list[str]:
         return _built_in_on_control(recipe)
     try:
         return _holding(recipe(load(CONTROL)))
-    except (ValueError, LookupError, AttributeError):
+    except ValueError, LookupError, AttributeError:
         return []  # A user's recipe may name an irrep or a site that the control lacks.
 
 

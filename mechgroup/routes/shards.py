@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Submit = Callable[[Callable[[], Result]], None]
+type Submit[Result] = Callable[[Callable[[], Result]], None]
 
 # Beyond this, threads mostly wait for the interpreter's lock.
 _MOST_THREADS = 4
@@ -33,7 +30,9 @@ def _pool(size: int, each: int) -> Iterator[ThreadPoolExecutor]:
         torch.set_num_threads(before)
 
 
-def side_by_side(hand_out: Callable[[Submit[Result]], object], worthwhile: bool = True) -> list[Result]:
+def side_by_side[Result](
+    hand_out: Callable[[Submit[Result]], object], worthwhile: bool = True
+) -> list[Result]:
     """The results, in order, of the jobs that `hand_out` gives to its argument.
 
     Jobs only read what they share, and never call a model, whose hooks have state.
@@ -55,7 +54,7 @@ def side_by_side(hand_out: Callable[[Submit[Result]], object], worthwhile: bool 
         return results + [future.result() for future in waiting]
 
 
-def map_side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def map_side_by_side[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     def hand_out(submit: Submit[Result]) -> None:
         for item in items:
             submit(partial(function, item))
@@ -85,7 +84,9 @@ class Shards:
         finally:
             self._pool = None
 
-    def map(self, function: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Sequence[Item]], Result], items: Sequence[Item]
+    ) -> list[Result]:
         first, *rest = (items[k :: self.count] for k in range(min(self.count, len(items))))
         if self._pool is None:
             return [function(shard) for shard in (first, *rest)]

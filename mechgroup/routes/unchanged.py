@@ -29,7 +29,7 @@ def is_unchanged(model: nn.Module) -> bool:
     assert isinstance(model, GroupModel)
     try:
         expected = _as_built(model)
-    except (TypeError, ValueError):  # The settings themselves were tampered with.
+    except TypeError, ValueError:  # The settings themselves were tampered with.
         return False
     return (
         isinstance(model.activation, str) and _structure(model) == expected and all(map(_is_intact, _CLASSES))

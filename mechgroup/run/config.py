@@ -1,7 +1,7 @@
 """Everything that decides how a run is trained."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -180,10 +180,7 @@ def describe_model(model: nn.Module) -> dict[str, Any]:
     return {"model": "custom", "dtype": dtype, **dict.fromkeys(ARCHITECTURE)}
 
 
-S = TypeVar("S", bound=Settings)
-
-
-def validated(kind: type[S], values: Mapping[str, Any], where: str = "") -> S:
+def validated[S: Settings](kind: type[S], values: Mapping[str, Any], where: str = "") -> S:
     """Build settings, or raise a one-line error that names the key."""
     try:
         return kind.model_validate(values)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
@@ -17,9 +17,6 @@ from mechgroup_hooks.session import bound_edits, user_hooks
 
 if TYPE_CHECKING:
     from mechgroup.run.run import Run
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class _Memory:
@@ -57,7 +54,7 @@ def remembering(run: "Run") -> Iterator[None]:
         _memory.reset(token)
 
 
-def once(measure: Callable[P, T]) -> Callable[P, T]:
+def once[**P, T](measure: Callable[P, T]) -> Callable[P, T]:
     """Mark a function of a run, and perhaps of names or tuples. A call with anything else is worked out afresh."""
 
     @wraps(measure)

@@ -238,7 +238,7 @@ def _whole_answer(function: Any, a: int, b: int) -> int:
     try:
         if int(answer) == answer:
             return int(answer)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise ValueError(
         f"The task gives {answer!r} for the pair ({a}, {b}), and answers are integers: the indices of elements. "

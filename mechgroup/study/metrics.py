@@ -128,7 +128,7 @@ def measure(run: Run, wanted: Iterable[Suite]) -> dict[str, dict[str, Any]]:
         for name in suite.metrics:
             try:
                 metrics[name] = plain_number(values.get(name))
-            except (TypeError, ValueError, RuntimeError):
+            except TypeError, ValueError, RuntimeError:
                 raise ValueError(
                     f"The metric {name!r} must return one number, not {type(values[name]).__name__}."
                 ) from None

@@ -22,7 +22,7 @@ def source_text(function: Any) -> str:
     try:
         lines, _ = inspect.findsource(function)
         return _bare(_definition(ast.parse("".join(lines)), function.__code__))
-    except (AttributeError, OSError, TypeError, SyntaxError, ValueError):
+    except AttributeError, OSError, TypeError, SyntaxError, ValueError:
         return getattr(function, "__qualname__", "unknown")
 
 

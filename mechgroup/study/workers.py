@@ -126,7 +126,7 @@ class DaskWorkers:
             ) from None
         try:
             self._client = Client(address, timeout=10, set_as_default=False)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise ValueError(
                 f"No Dask scheduler answers at {address}. Start one with `dask scheduler`."
             ) from None

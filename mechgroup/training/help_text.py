@@ -4,16 +4,15 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from mechgroup.run.config import Config
 from mechgroup.training.presets import PAPERS, PURPOSES, RECORDS
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _WIDTH = 100
 
 
-def with_presets_and_settings(function: Function) -> Function:
+def with_presets_and_settings[Function: Callable[..., Any]](function: Function) -> Function:
     """Put both lists into the docstring, before what the function returns."""
     presets = "".join(_item(name, _preset(name)) for name in PURPOSES)
     left_out = {*inspect.signature(function).parameters, *RECORDS}

@@ -63,7 +63,7 @@ def numbers_from(callback: Callable[..., Any], returned: Any, row: Row) -> Row:
             )
         try:
             numbers[name] = float(value.detach() if isinstance(value, Tensor) else value)
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             raise ValueError(
                 f"The callback gave a {type(value).__name__} for {name!r}. Return None, a number, or a dict of numbers."
             ) from None

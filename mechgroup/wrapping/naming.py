@@ -143,7 +143,7 @@ def _bends_each_number(module: nn.Module, like: Tensor) -> bool:
         in_reverse = module(numbers.flip(-1)).flip(-1)
         first_alone = module(numbers[..., :1].clone())
         of_half = module(numbers / 2)
-    except (TypeError, RuntimeError):  # It takes more arguments, or a fixed shape.
+    except TypeError, RuntimeError:  # It takes more arguments, or a fixed shape.
         return False
     by_itself = agree(in_reverse, whole) and agree(first_alone, whole[..., :1])
     # A normalisation ignores the scale, and a linear map keeps it.

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from einops import rearrange
+lazy from sympy.combinatorics import AlternatingGroup, Permutation, PermutationGroup, SymmetricGroup
 
 from mechgroup.groups.constructions.permutations import from_sympy
 from mechgroup.groups.constructions.products import direct_product
@@ -137,15 +138,11 @@ def frobenius(order: int) -> Group:
 def symmetric(n: int, left_first: bool = True) -> Group:
     """In sympy's order of elements, which Chughtai's splits and checkpoints use."""
     check_order(math.factorial(min(n, _MANY_POINTS)), f"S{n}")
-    from sympy.combinatorics import SymmetricGroup
-
     return from_sympy(SymmetricGroup(n), left_first, f"S{n}", first_point=1)
 
 
 def alternating(n: int, left_first: bool = True) -> Group:
     check_order(math.factorial(min(n, _MANY_POINTS)) // 2, f"A{n}")
-    from sympy.combinatorics import AlternatingGroup, Permutation, PermutationGroup
-
     # These generators give A5 the order of elements that Chughtai's checkpoints use.
     a5 = PermutationGroup(Permutation(0, 1, 2, 3, 4), Permutation(1, 2)(3, 4))
     return from_sympy(a5 if n == 5 else AlternatingGroup(n), left_first, f"A{n}", first_point=1)

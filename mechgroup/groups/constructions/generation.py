@@ -1,7 +1,7 @@
 """Build a table from generators, or from elements and an operation."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -10,10 +10,8 @@ from mechgroup.groups.limits import GroupError, check_order
 from mechgroup.groups.theory.finite_group import Group
 from mechgroup.messages import quoted
 
-Element = TypeVar("Element", bound=Hashable)
 
-
-def generate(
+def generate[Element: Hashable](
     identity: Element,
     generators: Sequence[Any],
     multiply: Callable[[Element, Any], Element],

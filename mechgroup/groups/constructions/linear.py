@@ -141,7 +141,7 @@ def _generated(
 def _checked(generators: Sequence[Any]) -> Int[np.ndarray, "count n n"]:
     try:
         matrices = np.array([np.asarray(matrix).tolist() for matrix in generators], dtype=np.float64)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         matrices = np.zeros(0)
     if matrices.ndim != 3 or not 0 < matrices.shape[1] == matrices.shape[2] <= MAX_MATRIX_SIZE:
         raise GroupError(f"Give a list of square integer matrices of one size, up to {MAX_MATRIX_SIZE}.")

@@ -112,7 +112,7 @@ def _as_refusal() -> Iterator[None]:
         raise GroupError(f"Cannot read this as LaTeX: {cause}.") from None
     except RecursionError:
         raise GroupError("The LaTeX is nested too deeply.") from None
-    except (AttributeError, LookupError, TypeError):  # What pylatexenc raises for these
+    except AttributeError, LookupError, TypeError:  # What pylatexenc raises for these
         raise GroupError("Cannot read this as LaTeX: a command lacks its argument.") from None
 
 

@@ -84,7 +84,7 @@ def _entries(listed: str) -> Any:
         raise GroupError(f"A matrix's entries are read as integers, and {quoted(stray[0])} is not one.")
     try:
         entries = np.array(json.loads(f"[{listed}]"), dtype=np.int64)
-    except (ValueError, OverflowError, RecursionError):
+    except ValueError, OverflowError, RecursionError:
         entries = np.zeros(0, dtype=np.int64)
     if not entries.size:
         raise GroupError(

@@ -3,6 +3,8 @@
 import re
 from itertools import pairwise
 
+lazy from sympy.combinatorics import Permutation
+
 from mechgroup.groups.limits import GroupError
 from mechgroup.messages import quoted
 
@@ -81,8 +83,6 @@ def _as_cycle(listed: str) -> str:
 
 def _images_as_cycles(match: re.Match[str]) -> str:
     """[2, 3, 1] sends 1 to 2, 2 to 3 and 3 to 1. Points are counted from 0 if there is a 0."""
-    from sympy.combinatorics import Permutation
-
     images = [int(point) for point in re.findall(r"\d+", match[1] or match[2])]
     first = 0 if 0 in images else 1
     last = first + len(images) - 1

@@ -4,12 +4,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from html import escape
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Int
 from torch import Tensor
+lazy import pandas as pd
 
 from mechgroup.arrays import as_array
 from mechgroup.groups.limits import GroupError, check_order, unknown_name
@@ -20,9 +22,6 @@ from mechgroup.groups.theory.recognition import structure_name
 from mechgroup.groups.theory.subgroups import Lattice, Subgroup
 from mechgroup.groups.theory.subspace import Subspace, random_subspace
 from mechgroup.messages import quoted
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Group:
@@ -115,7 +114,7 @@ class Group:
         """All real irreps: a list that can also be indexed by name."""
         return Irreps.of(self)
 
-    def character_table(self, complex: bool = False) -> "pd.DataFrame":
+    def character_table(self, complex: bool = False) -> pd.DataFrame:
         """Each irrep's character, which is the trace of its matrices, on each conjugacy class.
 
         Args:
@@ -132,8 +131,6 @@ class Group:
             >>> mg.group("C4").character_table(complex=True).loc["freq_1"].tolist()
             [(1+0j), 1j, (-1+0j), -1j]
         """
-        import pandas as pd
-
         first = [int(members[0]) for members in self.conjugacy_classes]
         if complex:
             rows = complex_characters(self.cayley, self.irreps)
@@ -250,8 +247,6 @@ class Group:
         return f"Group({self.name}, order {self.order})"
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         return f"<p><code>{escape(repr(self))}</code></p>{self.irreps._repr_html_()}"
 
 

@@ -9,6 +9,7 @@ import torch
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
+lazy import pandas as pd
 
 from mechgroup.groups.limits import GroupError, unknown_name
 from mechgroup.groups.theory.characters import COMMUTANT_DIM, real_characters
@@ -16,8 +17,6 @@ from mechgroup.groups.theory.irrep_names import name_irreps
 from mechgroup.groups.theory.matrices import irrep_matrices
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from mechgroup.groups.theory.finite_group import Group
 
 
@@ -156,7 +155,7 @@ class Irreps(list[Irrep]):
     def _ipython_key_completions_(self) -> list[str]:
         return self.names
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The irreps as a table.
 
         Returns:
@@ -166,8 +165,6 @@ class Irreps(list[Irrep]):
             >>> mg.group("S3").irreps.to_frame().dim.tolist()
             [1, 1, 2]
         """
-        import pandas as pd
-
         rows = [(irrep.name, irrep.dim, irrep.kind, irrep.rank) for irrep in self]
         return pd.DataFrame(rows, columns=["irrep", "dim", "kind", "rank"])
 
