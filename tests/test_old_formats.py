@@ -32,7 +32,9 @@ def test_format_1_still_opens():
     )
 
 
-def test_format_1_folders_resume_and_are_not_trained_again(tmp_path):
+def test_format_1_folders_resume_and_are_not_trained_again(tmp_path, monkeypatch):
+    # The fixtures are of S3, for which the preset would otherwise pick what they began with anyway.
+    monkeypatch.setattr("mechgroup.training.fast._stalls_when_hurried", lambda group, irreps: False)
     folder = shutil.copytree(FIXTURES / "format-1", tmp_path / "old")
     settings = {**TINY, "steps": 20, "log_every": 10, "snapshot_every": 10}
     steps = []

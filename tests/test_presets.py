@@ -40,6 +40,11 @@ def test_what_the_quicker_settings_do_not_suit_gets_the_cautious_ones():
     assert {(config.lr, config.steps, config.sampling) for config in others} == {(0.03, 1000, "full")}
 
 
+def test_groups_on_which_quick_runs_stall_get_the_cautious_settings():
+    assert {chosen(mg.group(name)).steps for name in ("C13", "D13", "A5", "C31:C3", "SL(2,5)")} == {1000}
+    assert all(chosen(mg.group(name)).steps < 1000 for name in ("S4", "C24", "C25", "D40", "S5"))
+
+
 def test_the_presets_batches_follow_a_new_split_and_the_users_stay():
     ours = mg.train(S5, steps=1, width=4, neurons=4)
     assert ours.train(steps=1, optimizer="sgd").config.batch_size == ours.config.batch_size

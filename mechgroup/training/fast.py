@@ -15,6 +15,8 @@ BATCH_SETTINGS = ("sampling", "batch_size")
 _S5_ORDER, _S5_RANK = 120, 17
 _NARROWEST = 64
 _SMALL_ORDER, _SMALL_CIRCUIT = 64, 20
+# Sweeps over many seeds use S4 and its like, so this order has settings of its own.
+_SWEEP_ORDER = 24
 _USUAL = {"layers": 1, "activation": "relu", "norm": None, "optimizer": "adam", "loss": "cross_entropy"}
 _SMALLEST_BATCH, _MOST_BATCHES = 1000, 4
 
@@ -78,7 +80,7 @@ def quicker_settings(group: Group, config: Config, stated: Set[str]) -> dict[str
     if any(config[key] != value for key, value in _USUAL.items()):
         return {}
     irreps = faithful_irreps(group)
-    if config.model == "mlp" and not _needs_quaternions(irreps):
+    if config.model == "mlp" and not _stalls_when_hurried(group, irreps):
         settings = _quick_mlp(group, irreps, config.width if "width" in stated else None)
     elif config.model == "transformer" and group.cayley.is_abelian:
         decay = 5e-4 / max(group.order / _S5_ORDER, 1)
@@ -101,9 +103,13 @@ def batch_settings(group: Group, train_share: float) -> dict[str, Any]:
     return {"sampling": "shuffle", "batch_size": pairs // batches + 1}
 
 
-def _needs_quaternions(irreps: Sequence[Irrep]) -> bool:
-    """With the quicker settings, such a group's circuits often stall at about 98%, as on Dic6 and SL(2,5)."""
-    return any(irrep.kind == "quaternionic" for irrep in irreps)
+def _stalls_when_hurried(group: Group, irreps: Sequence[Irrep]) -> bool:
+    """With the quicker settings, one such run in 100 or more stalls at about 98%, as on SL(2,5), C31:C3 and D13."""
+    if group.order < _SWEEP_ORDER or (
+        _SWEEP_ORDER < group.order <= _SMALL_ORDER and not group.cayley.is_abelian
+    ):
+        return True
+    return any(irrep.dim > 2 and irrep.kind != "real" for irrep in irreps)
 
 
 def _quick_mlp(group: Group, irreps: Sequence[Irrep], width: int | None) -> dict[str, Any]:
@@ -119,11 +125,12 @@ def _quick_mlp(group: Group, irreps: Sequence[Irrep], width: int | None) -> dict
         decay *= 0.6
     elif circuit_size > _SMALL_CIRCUIT:
         decay *= _SMALL_CIRCUIT / circuit_size
-    elif group.order > _SMALL_ORDER and all(irrep.kind == "real" for irrep in large):
+    elif group.order > _SMALL_ORDER:
         # As on S5, several circuits start at once. Strong L2 leaves the losers unfinished, and noise clears them.
         decay, lr, betas, steps = 0.56 * decay, 0.12, (0.9, 0.98), 750
-    if any(irrep.kind == "complex" for irrep in large):  # These take longer to finish.
-        steps += steps // 100 * 50
+    if group.order == _SWEEP_ORDER:
+        # At the full rate, such a network can lose neurons that its last few pairs need.
+        decay, lr, betas = 0.7 * decay, lr / 2, (0.85, 0.95)
     # Adam moves each weight by about lr, and a neuron's input adds up `width` of those moves.
     lr *= math.sqrt(_NARROWEST / max(width, _NARROWEST))
     return {
