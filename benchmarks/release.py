@@ -34,6 +34,7 @@ class Case(NamedTuple):
     work: str
     setup: str = ""
     # For the release: a part of the work whose cost is the same throughout, and how many such parts there are.
+    # With no parts, the release would take too long and is left out.
     part: str | None = None
     parts: int = 1
     old_setup: str | None = None
@@ -67,6 +68,7 @@ CASES = {
     "train the C113 transformer": Case("assert mg.train('C113', model='transformer').generalised"),
     "a study of 200 runs of order 24": studying(["S4", "C24", "D12", "C2xA4", "C4xS3"], seeds=40),
     **{f"explain {group}": explaining(group) for group in ("C2^7", "C360", "D200", "S6")},
+    "explain C1024": Case("mg.explain(run, 'report')", "run = mg.train('C1024')", parts=0),
     "read an 8,192-cycle": Case("mg.group(cycle)", "cycle = str(tuple(range(1, 8193)))"),
     "find C8192's irreps": Case("group.irreps", "group = mg.group('C8192')"),
 }
@@ -96,6 +98,9 @@ def against_the_release(words: tuple[str, ...] = ("",)) -> None:
             if not any(word in title for word in words):
                 continue
             today, peak = timed(ROOT.absolute(), case.setup, case.work, folder)
+            if not case.parts:
+                row(title, "", duration(today), "", f"{peak:.1f}")
+                continue
             part, _ = timed(folder / "release", case.old_setup or case.setup, case.part or case.work, folder)
             then = part * case.parts
             scaled = f" ({case.parts} x {duration(part)})" if case.parts > 1 else ""

@@ -22,7 +22,7 @@ def atlas_choices() -> dict[str, dict[str, Any]]:
 
     def entry(cell: Cell) -> dict[str, Any]:
         choices = [sorted(types.get(name, [])) for name, _ in cell.runs() if name in generalised]
-        settings = {key: cell.value(key) for key in ("neurons", "train_share", "steps")}
+        settings = {key: cell.value(key) for key in ("neurons", "train_share", "steps", "lr", "weight_decay")}
         return {**settings, "runs": len(cell.seeds), "choices": choices}
 
     return {

@@ -33,7 +33,7 @@ __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
-    raise AttributeError(f"mechgroup has no {name!r}. Its names are: {', '.join(sorted(__all__))}.")
+    raise AttributeError(f"mechgroup has no {name!r}. Its names are: {', '.join(sorted(__all__))}")
 
 
 def __dir__() -> list[str]:

@@ -85,7 +85,7 @@ def usual(run):
 def test_describe_says_how_usual_a_choice_is(monkeypatch):
     run = mg.load("c53-mlp")
     [sentence] = usual(run)
-    assert "5 of 5 MLPs on this group generalised (the fast preset: 128 neurons" in sentence
+    assert "5 of 5 MLPs on this group generalised (128 neurons, a train share of 0.75, lr 0.09," in sentence
     assert sentence.endswith("5 of those chose the same types of irrep as this network.")
 
     trivial, frequency = (irrep_type(run.group.irreps[name]) for name in ("trivial", "freq_1"))

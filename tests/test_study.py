@@ -101,7 +101,9 @@ def test_own_functions_failures_and_a_dead_worker(finished, tmp_path):
         workers=1,
     )
     assert study.runs["size"].tolist() == pytest.approx([-1 / 7, -1 / 6, float("nan")], nan_ok=True)
-    assert list(study.failures.values()) == ["ZeroDivisionError: division by zero"]
+    assert list(study.failures.values()) == [
+        "ValueError: Your function 'size' raised ZeroDivisionError: division by zero"
+    ]
     assert (study.hypotheses.passed["first"], died.exists()) == (1, True)
     assert study.runs.test_loss.tolist()[:2] == finished.runs.test_loss.tolist()[:2]
 

@@ -34,8 +34,9 @@ def how_usual(circuitry: Circuitry) -> Iterator[str]:
         return
     choices, own = [set(choice) for choice in entry["choices"]], _one_of_each_type(circuitry.irreps)
     yield (
-        f"In the atlas, {len(choices)} of {entry['runs']} MLPs on this group generalised (the fast preset: "
-        f"{entry['neurons']} neurons, a train share of {entry['train_share']:g}, {entry['steps']:,} steps), and "
+        f"In the atlas, {len(choices)} of {entry['runs']} MLPs on this group generalised ({entry['neurons']} neurons, "
+        f"a train share of {entry['train_share']:g}, lr {entry['lr']:g}, L2 {entry['weight_decay']:g}, "
+        f"{entry['steps']:,} steps), and "
         f"{choices.count(set(own)) or 'none'} of those chose the same types of irrep as this network."
         + "".join(_differences(run.group, own, choices))
     )

@@ -115,7 +115,12 @@ def function_suite(name: str, function: Metric) -> Suite:
 
 
 def _measure_function(name: str, function: Metric, run: Run) -> dict[str, Any]:
-    return {name: function(run)}
+    try:
+        return {name: function(run)}
+    except analysis.NotApplicable:
+        raise
+    except Exception as error:
+        raise ValueError(f"Your function {name!r} raised {type(error).__name__}: {error}") from error
 
 
 def measure(run: Run, wanted: Iterable[Suite]) -> dict[str, dict[str, Any]]:
